@@ -1,0 +1,415 @@
+\echo Use "CREATE EXTENSION repl" to load this file. \quit
+
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- Whoever owns the schema can replace what is in it.
+DO $$
+BEGIN
+    IF NOT (SELECT r.rolsuper FROM pg_namespace n JOIN pg_roles r ON r.oid = n.nspowner
+            WHERE n.nspname = 'repl') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'schema "repl" is not owned by a superuser',
+            HINT = 'Rename or drop the schema, then create the extension again.';
+    END IF;
+END
+$$;
+
+--
+-- Site
+--
+
+-- Names this database's run of transaction IDs.  It is not dumped, so a
+-- restored database starts another.
+CREATE TABLE repl.history_data (id bigint PRIMARY KEY);
+INSERT INTO repl.history_data
+VALUES (('x' || left(md5(gen_random_uuid()::text), 15))::bit(60)::bigint);
+
+-- Empty until the site is given a name.
+CREATE TABLE repl.site_data (
+    single bool PRIMARY KEY DEFAULT true CHECK (single),
+    name text NOT NULL
+);
+
+CREATE FUNCTION repl.site_name() RETURNS text
+    STABLE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_site_name';
+CREATE FUNCTION repl.set_site_name(name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_set_site_name';
+CREATE FUNCTION repl.grant_access(role regrole, level text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_grant_access';
+CREATE FUNCTION repl.revoke_access(role regrole) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_revoke_access';
+
+-- Whether monitoring views show the caller an object with this owner.
+CREATE FUNCTION repl.may_monitor(owner oid) RETURNS bool STABLE LANGUAGE sql
+    RETURN pg_has_role('pg_monitor', 'USAGE') OR pg_has_role(owner, 'USAGE');
+
+--
+-- Links
+--
+
+CREATE FUNCTION repl.validate_link_options(options text[], catalog oid) RETURNS void
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_validate_link_options';
+CREATE FOREIGN DATA WRAPPER repl VALIDATOR repl.validate_link_options;
+
+CREATE FUNCTION repl.create_link(name text, conninfo text, public bool = false) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_link';
+CREATE FUNCTION repl.alter_link(name text, conninfo text = NULL, public bool = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_alter_link';
+CREATE FUNCTION repl.drop_link(name text, cascade bool = false) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_link';
+CREATE FUNCTION repl.close_link(name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_close_link';
+CREATE FUNCTION repl.set_link_user(link text, remote_user text, password text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_set_link_user';
+CREATE FUNCTION repl.query(link text, sql text) RETURNS SETOF record
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_query';
+CREATE FUNCTION repl.query(link text, sql text, VARIADIC params "any") RETURNS SETOF record
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_query';
+CREATE FUNCTION repl.exec(link text, sql text) RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_exec';
+CREATE FUNCTION repl.exec(link text, sql text, VARIADIC params "any") RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_exec';
+CREATE FUNCTION repl.link_is_open(server oid) RETURNS bool
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_link_is_open';
+
+CREATE VIEW repl.links WITH (security_barrier) AS
+SELECT s.srvname::text AS link,
+       s.srvowner::regrole AS owner,
+       has_server_privilege('public', s.oid, 'USAGE') AS public,
+       (SELECT string_agg(option_name || '=' ||
+                          CASE WHEN option_value ~ '^[^\s''\\]+$' THEN option_value
+                               ELSE '''' || regexp_replace(option_value, '[''\\]', '\\\&', 'g') || ''''
+                          END, ' ')
+        FROM pg_options_to_table(s.srvoptions)) AS conninfo,
+       EXISTS (SELECT FROM pg_user_mapping m WHERE m.umserver = s.oid AND m.umuser = 0) AS fixed_user,
+       (SELECT o.option_value
+        FROM pg_user_mapping m, pg_options_to_table(m.umoptions) o
+        WHERE m.umserver = s.oid AND o.option_name = 'user'
+          AND (m.umuser = 0 OR pg_get_userbyid(m.umuser) = current_user)
+        ORDER BY m.umuser DESC LIMIT 1) AS remote_user,
+       repl.link_is_open(s.oid) AS is_open
+FROM pg_foreign_server s JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw
+WHERE w.fdwname = 'repl'
+  AND (repl.may_monitor(s.srvowner) OR has_server_privilege(s.oid, 'USAGE'));
+
+--
+-- Logs
+--
+
+-- Log N is stored in the tables log_N_0 and log_N_1, of this type.
+CREATE TYPE repl.log_row AS (
+    xid xid8,           -- the top-level transaction
+    history bigint,     -- the history that xid belongs to
+    lsn pg_lsn,         -- orders transactions that touched the same row
+    part int,           -- orders the log rows of one transaction
+    changes int,
+    kind "char",        -- a LogRowKind
+    data bytea
+);
+
+-- Writers read log_data and reader_log_data by column number.
+CREATE TABLE repl.log_data (
+    id serial PRIMARY KEY,
+    master regclass NOT NULL UNIQUE,
+    active_segment int NOT NULL DEFAULT 0,
+    created timestamptz NOT NULL DEFAULT now()
+);
+
+-- A reader has a row for each version of its query that it may yet come back
+-- with.  Readers and positions belong to one history and are not dumped.
+CREATE TABLE repl.reader_data (
+    id serial PRIMARY KEY,
+    name text NOT NULL,
+    owner oid NOT NULL,
+    site text NOT NULL,
+    label text NOT NULL,
+    signature text NOT NULL,
+    replaces int
+);
+CREATE INDEX ON repl.reader_data (name);
+
+CREATE TABLE repl.reader_log_data (
+    reader int,
+    log int,
+    wanted int[] NOT NULL,
+    pinned int[] NOT NULL,
+    PRIMARY KEY (log, reader)
+);
+CREATE INDEX ON repl.reader_log_data (reader);
+
+-- The positions handed out and not yet superseded by a confirmed one.
+CREATE TABLE repl.position_data (
+    token uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    reader int NOT NULL,
+    number bigserial,
+    next_xid xid8 NOT NULL,
+    running xid8[] NOT NULL,
+    own_xid xid8 NOT NULL,
+    own_parts int NOT NULL,
+    issued timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+CREATE INDEX ON repl.position_data (reader, number);
+
+CREATE FUNCTION repl.capture() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_capture';
+CREATE FUNCTION repl.create_log(tbl regclass) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_log';
+CREATE FUNCTION repl.drop_log(tbl regclass) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_log';
+CREATE FUNCTION repl.purge_log(tbl regclass = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_purge_log';
+CREATE FUNCTION repl.drop_log_reader(reader text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_log_reader';
+CREATE FUNCTION repl.confirm(readers text[], positions uuid[]) RETURNS void
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_confirm';
+CREATE FUNCTION repl.pending_changes(log int, reader int) RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_pending_changes';
+
+CREATE VIEW repl.logs WITH (security_barrier) AS
+SELECT l.master,
+       c.relowner::regrole AS owner,
+       (SELECT count(DISTINCT r.name)
+        FROM repl.reader_log_data n JOIN repl.reader_data r ON r.id = n.reader
+        WHERE n.log = l.id) AS readers,
+       repl.pending_changes(l.id, NULL) AS pending_changes,
+       (SELECT sum(pg_total_relation_size(to_regclass(format('repl.log_%s_%s', l.id, segment))))::bigint
+        FROM generate_series(0, 1) segment) AS bytes,
+       l.created
+FROM repl.log_data l JOIN pg_class c ON c.oid = l.master
+WHERE repl.may_monitor(c.relowner);
+
+CREATE VIEW repl.log_readers WITH (security_barrier) AS
+SELECT r.name AS reader,
+       l.master,
+       r.site,
+       r.label AS mview,
+       r.owner::regrole AS owner,
+       (SELECT min(p.issued) FROM repl.position_data p WHERE p.reader = r.id) AS read_up_to,
+       repl.pending_changes(l.id, r.id) AS pending_changes
+FROM repl.reader_data r
+     JOIN repl.reader_log_data n ON n.reader = r.id
+     JOIN repl.log_data l ON l.id = n.log
+     JOIN pg_class c ON c.oid = l.master
+WHERE repl.may_monitor(r.owner) OR repl.may_monitor(c.relowner)
+   OR has_function_privilege('repl.drop_log_reader(text)'::regprocedure, 'EXECUTE');
+
+--
+-- The row writer
+--
+
+-- The expression that indexes a table without a key.
+CREATE FUNCTION repl.row_hash(VARIADIC columns "any") RETURNS bigint
+    IMMUTABLE PARALLEL SAFE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_row_hash';
+
+--
+-- Materialized views
+--
+
+-- The query of local view N is kept as the view repl.query_N.
+CREATE TABLE repl.mview_data (
+    id serial PRIMARY KEY,
+    mview regclass NOT NULL UNIQUE,
+    method text NOT NULL,
+    prebuilt bool NOT NULL,
+    query text,                     -- as it was written
+    link text,
+    remote_query text,              -- without @link
+    search_path text,
+    time_zone text,
+    query_columns text[],
+    table_columns text[],           -- where each of query_columns is stored
+    key_index text,                 -- the index that we made, if any
+    position uuid,
+    reads_as name,                  -- the role that got the position
+    refreshes bigint NOT NULL DEFAULT 0,
+    last_refresh timestamptz,
+    last_method text
+);
+
+-- A ring of each view's latest refreshes.
+CREATE TABLE repl.refresh_data (
+    mview int,
+    slot int,
+    started timestamptz NOT NULL,
+    duration interval NOT NULL,
+    method text NOT NULL,
+    inserted bigint NOT NULL,
+    updated bigint NOT NULL,
+    deleted bigint NOT NULL,
+    reason text,
+    PRIMARY KEY (mview, slot)
+);
+
+-- Ties a stored query to the extension, and keeps it from being run.
+CREATE FUNCTION repl.stored_query() RETURNS bool STABLE LANGUAGE sql RETURN false;
+
+CREATE FUNCTION repl.refuse_write() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refuse_write';
+CREATE FUNCTION repl.create_mview(
+    name text, query text, method text = 'force', on_commit bool = false,
+    build text = 'immediate', schedule text = NULL, updatable bool = false,
+    rewrite bool = false, next_date timestamptz = NULL, tablespace text = NULL,
+    storage text = NULL) RETURNS regclass
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_mview';
+CREATE FUNCTION repl.alter_mview(
+    name text, method text = NULL, on_commit bool = NULL, schedule text = NULL,
+    rewrite bool = NULL, query text = NULL, consider_fresh bool = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_alter_mview';
+CREATE FUNCTION repl.drop_mview(name text, preserve_table bool = false) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_mview';
+CREATE FUNCTION repl.refresh(
+    mviews text = NULL, method text = NULL, atomic bool = true, nested bool = false)
+    RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
+                   deleted bigint, duration interval, reason text)
+    ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh';
+CREATE FUNCTION repl.explain_mview(mview_or_query text)
+    RETURNS TABLE (capability text, possible bool, detail text)
+    ROWS 5 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_explain_mview';
+CREATE FUNCTION repl.compare(tbl regclass, link text = NULL)
+    RETURNS TABLE (difference text, key jsonb, here jsonb, there jsonb)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_compare';
+CREATE FUNCTION repl.staleness(mview regclass) RETURNS text
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_staleness';
+
+-- A regclass in place of a name.  An untyped literal still takes the text form.
+CREATE FUNCTION repl.alter_mview(
+    name regclass, method text = NULL, on_commit bool = NULL, schedule text = NULL,
+    rewrite bool = NULL, query text = NULL, consider_fresh bool = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_alter_mview';
+CREATE FUNCTION repl.drop_mview(name regclass, preserve_table bool = false) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_mview';
+CREATE FUNCTION repl.refresh(
+    mviews regclass, method text = NULL, atomic bool = true, nested bool = false)
+    RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
+                   deleted bigint, duration interval, reason text)
+    ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh';
+CREATE FUNCTION repl.explain_mview(mview_or_query regclass)
+    RETURNS TABLE (capability text, possible bool, detail text)
+    ROWS 5 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_explain_mview';
+
+-- What a view's site calls at its master.  It answers as COPY TO STDOUT does.
+CREATE PROCEDURE repl.serve(request bytea)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_serve';
+
+CREATE VIEW repl.mviews WITH (security_barrier) AS
+SELECT m.mview,
+       c.relowner::regrole AS owner,
+       m.method,
+       m.link,
+       m.prebuilt,
+       repl.staleness(m.mview) AS staleness,
+       m.last_refresh,
+       m.last_method,
+       m.query
+FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview
+WHERE repl.may_monitor(c.relowner);
+
+CREATE VIEW repl.refresh_history WITH (security_barrier) AS
+SELECT m.mview, h.started, h.duration, h.method, h.inserted, h.updated, h.deleted, h.reason
+FROM repl.refresh_data h
+     JOIN repl.mview_data m ON m.id = h.mview
+     JOIN pg_class c ON c.oid = m.mview
+WHERE repl.may_monitor(c.relowner);
+
+--
+-- Following DDL
+--
+
+CREATE FUNCTION repl.follow_ddl() RETURNS event_trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_follow_ddl';
+CREATE EVENT TRIGGER repl_ddl_start ON ddl_command_start
+    WHEN TAG IN ('DROP SERVER')
+    EXECUTE FUNCTION repl.follow_ddl();
+CREATE EVENT TRIGGER repl_ddl_end ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
+                 'CREATE SCHEMA', 'CREATE TABLE', 'CREATE TRIGGER')
+    EXECUTE FUNCTION repl.follow_ddl();
+CREATE EVENT TRIGGER repl_drop ON sql_drop
+    EXECUTE FUNCTION repl.follow_ddl();
+ALTER EVENT TRIGGER repl_ddl_start ENABLE ALWAYS;
+ALTER EVENT TRIGGER repl_ddl_end ENABLE ALWAYS;
+ALTER EVENT TRIGGER repl_drop ENABLE ALWAYS;
+
+--
+-- What pg_dump keeps
+--
+
+SELECT pg_extension_config_dump(kept, '')
+FROM unnest('{repl.site_data, repl.log_data, repl.log_data_id_seq, repl.mview_data,
+              repl.mview_data_id_seq, repl.refresh_data}'::regclass[]) kept;
+
+--
+-- Privileges
+--
+
+-- The level that each routine needs; grant_access() works from this list.
+CREATE VIEW repl.access_levels AS
+SELECT p.oid::regprocedure::text AS routine, l.level
+FROM (VALUES
+        ('public', '{site_name, may_monitor, validate_link_options, close_link, set_link_user,
+                     query, exec, link_is_open, capture, pending_changes, row_hash,
+                     stored_query, refuse_write, staleness, follow_ddl}'::name[]),
+        ('peer', '{serve, confirm}'),
+        ('user', '{create_link, alter_link, drop_link, create_log, drop_log, purge_log,
+                   create_mview, alter_mview, drop_mview, refresh, explain_mview, compare}'),
+        ('admin', '{set_site_name, grant_access, revoke_access, drop_log_reader}')
+     ) l (level, names)
+     JOIN pg_proc p ON p.proname = ANY (l.names) AND p.pronamespace = 'repl'::regnamespace;
+
+-- Start from no privileges, whatever ALTER DEFAULT PRIVILEGES has said.
+DO $$
+DECLARE
+    target text;
+BEGIN
+    FOR target IN
+        SELECT 'PUBLIC'
+        UNION
+        SELECT a.grantee::regrole::text FROM pg_default_acl d, aclexplode(d.defaclacl) a
+        WHERE a.grantee NOT IN (0, d.defaclrole) AND pg_get_userbyid(a.grantee) <> current_user
+    LOOP
+        EXECUTE 'REVOKE ALL ON ALL TABLES IN SCHEMA repl FROM ' || target;
+        EXECUTE 'REVOKE ALL ON ALL SEQUENCES IN SCHEMA repl FROM ' || target;
+        EXECUTE 'REVOKE ALL ON ALL ROUTINES IN SCHEMA repl FROM ' || target;
+    END LOOP;
+    FOR target IN SELECT routine FROM repl.access_levels WHERE level = 'public' LOOP
+        EXECUTE 'GRANT EXECUTE ON ROUTINE ' || target || ' TO PUBLIC';
+    END LOOP;
+END
+$$;
+
+GRANT USAGE ON SCHEMA repl TO PUBLIC;
+GRANT SELECT ON repl.links, repl.logs, repl.log_readers, repl.mviews, repl.refresh_history,
+                repl.access_levels TO PUBLIC;
+
+--
+-- Comments
+--
+
+COMMENT ON FUNCTION repl.site_name IS 'this database''s global name';
+COMMENT ON FUNCTION repl.set_site_name IS 'give this database its global name';
+COMMENT ON FUNCTION repl.grant_access IS 'let a role use repl at level peer, user or admin';
+COMMENT ON FUNCTION repl.revoke_access IS 'undo grant_access';
+COMMENT ON FUNCTION repl.create_link IS 'define a connection to another database';
+COMMENT ON FUNCTION repl.alter_link IS 'change where a link leads or who may use it';
+COMMENT ON FUNCTION repl.drop_link IS 'remove a link';
+COMMENT ON FUNCTION repl.close_link IS 'close this session''s connections of a link';
+COMMENT ON FUNCTION repl.set_link_user IS 'store the caller''s own credentials for a link';
+COMMENT ON FUNCTION repl.query(text, text) IS 'return the rows of a remote query';
+COMMENT ON FUNCTION repl.exec(text, text) IS 'run a remote statement in the caller''s transaction';
+COMMENT ON FUNCTION repl.create_log IS 'record a table''s changes for fast refresh';
+COMMENT ON FUNCTION repl.drop_log IS 'stop recording a table''s changes';
+COMMENT ON FUNCTION repl.purge_log IS 'remove the changes that every reader has';
+COMMENT ON FUNCTION repl.drop_log_reader IS 'forget a view that will not come back';
+COMMENT ON FUNCTION repl.create_mview IS 'store the result of a local or remote query';
+COMMENT ON FUNCTION repl.alter_mview(text, text, bool, text, bool, text, bool)
+    IS 'change a materialized view''s method or query';
+COMMENT ON FUNCTION repl.drop_mview(text, bool) IS 'remove a materialized view';
+COMMENT ON FUNCTION repl.refresh(text, text, bool, bool) IS 'bring materialized views up to date';
+COMMENT ON FUNCTION repl.explain_mview(text) IS 'say how a view or query can be refreshed';
+COMMENT ON FUNCTION repl.compare IS 'list the rows in which a view differs from its query';
+COMMENT ON VIEW repl.links IS 'database links';
+COMMENT ON VIEW repl.logs IS 'materialized view logs';
+COMMENT ON VIEW repl.log_readers IS 'the views for which logs keep changes';
+COMMENT ON VIEW repl.mviews IS 'materialized views';
+COMMENT ON VIEW repl.refresh_history IS 'the latest refreshes of each materialized view';
+COMMENT ON VIEW repl.access_levels IS 'the access level that each routine needs';
