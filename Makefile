@@ -11,7 +11,39 @@ SHLIB_LINK_INTERNAL = $(libpq)
 SHLIB_LINK = -pthread
 
 PG_CONFIG ?= pg_config
-PGXS := $(shell $(PG_CONFIG) --pgxs)
+export PG_CONFIG
+
+# These goals install what they need, so they must work before PGXS exists.
+STANDALONE = test demo bench lint format
+
+ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs))
+ifeq ($(PGXS),)
+$(error "$(PG_CONFIG)" leads to no PGXS: set PG_CONFIG, or run "scripts/packages server")
+endif
 include $(PGXS)
 
-$(OBJS): $(wildcard src/*/*.h)
+$(OBJS) $(OBJS:.o=.bc): $(wildcard src/*.h src/*/*.h)
+endif
+
+.PHONY: $(STANDALONE)
+
+test:
+	@scripts/packages server test
+	@scripts/sandbox scripts/run-tests $(TESTS)
+
+demo:
+	@scripts/packages server
+	@scripts/sandbox bench/demo.pl $(SCALE:%=--scale=%)
+
+bench:
+	@scripts/packages server
+	@scripts/sandbox bench/run.pl $(SCALE:%=--scale=%) $(RUNS:%=--runs=%) $(BENCH)
+
+lint:
+	@scripts/packages server test lint
+	@scripts/lint
+
+format:
+	@scripts/packages lint
+	clang-format -i $(wildcard src/*.[ch] src/*/*.[ch])
