@@ -40,8 +40,8 @@ CREATE FUNCTION repl.revoke_access(role regrole) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_revoke_access';
 
 -- Whether monitoring views show the caller an object with this owner.
-CREATE FUNCTION repl.may_monitor(owner oid) RETURNS bool STABLE LANGUAGE sql
-    RETURN pg_has_role('pg_monitor', 'USAGE') OR pg_has_role(owner, 'USAGE');
+CREATE FUNCTION repl.may_monitor(owner oid) RETURNS bool
+    STABLE STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_may_monitor';
 
 --
 -- Links

@@ -1,0 +1,260 @@
+/*
+ * locator.c
+ *		Finding a target's rows through an index: by key, or else by the hash of a row.
+ */
+#include "postgres.h"
+
+#include "access/nbtree.h"
+#include "access/tupconvert.h"
+#include "catalog/pg_am.h"
+#include "miscadmin.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+
+#include "apply/locator.h"
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/names.h"
+
+/* Set up when a leaf is first searched, and then reused. */
+typedef struct LeafSearch
+{
+	Relation index;
+	IndexInfo *info;
+	IndexScanDesc scan;
+	int nkeys;
+	ScanKey keys;
+	TupleTableSlot *sought; /* if the leaf's columns are not the root's */
+} LeafSearch;
+
+struct Locator
+{
+	Target *target;
+	EState *estate;
+	LeafSearch *searches;
+	TupleTableSlot *sought;
+	int leaf;		 /* being searched, or where the last row was found */
+	int leaves_left; /* not counting it */
+};
+
+static bool
+leads_with_columns(Relation index, const Bitmapset *columns)
+{
+	Bitmapset *leading = NULL;
+
+	for (int i = 0; i < bms_num_members(columns) && i < index->rd_index->indnkeyatts; i++)
+		leading = bms_add_member(leading, index->rd_index->indkey.values[i]);
+	return bms_equal(leading, columns);
+}
+
+static bool
+hashes_only_columns(Relation index, const Bitmapset *columns)
+{
+	List *expressions = RelationGetIndexExpressions(index);
+	FuncExpr *hash = expressions ? linitial(expressions) : NULL;
+	ListCell *cell;
+
+	if (index->rd_index->indnatts != 1 || hash == NULL || !IsA(hash, FuncExpr) ||
+		hash->funcid != catalog_function("row_hash"))
+		return false;
+	foreach(cell, hash->args)
+		if (!IsA(lfirst(cell), Var) || !bms_is_member(lfirst_node(Var, cell)->varattno, columns))
+			return false;
+	return true;
+}
+
+/* An index that finds rows by these key columns, or by a hash of some of these columns. */
+Oid
+find_locator_index(Relation rel, const Bitmapset *columns, bool by_key)
+{
+	ListCell *cell;
+
+	foreach(cell, RelationGetIndexList(rel))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		bool suitable = index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
+						RelationGetIndexPredicate(index) == NIL &&
+						(by_key ? leads_with_columns(index, columns) : hashes_only_columns(index, columns));
+
+		index_close(index, AccessShareLock);
+		if (suitable)
+			return lfirst_oid(cell);
+	}
+	return InvalidOid;
+}
+
+Locator *
+locator_begin(Target *target, EState *estate)
+{
+	Locator *locator = palloc0(sizeof(Locator));
+
+	locator->target = target;
+	locator->estate = estate;
+	locator->searches = palloc0(target->nleaves * sizeof(LeafSearch));
+	return locator;
+}
+
+static Relation
+open_leaf_index(const Target *target, const Leaf *leaf)
+{
+	bool by_key = target->key.count > 0;
+	Bitmapset *columns = NULL;
+	Oid index;
+
+	for (int i = 0; i < (by_key ? target->key.count : target->width); i++)
+	{
+		AttrNumber attnum = target->attnums[by_key ? target->key.columns[i] : i];
+
+		columns = bms_add_member(columns, leaf->to_root ? leaf->to_root->attnums[attnum - 1] : attnum);
+	}
+	index = find_locator_index(leaf->rel, columns, by_key);
+	if (!OidIsValid(index))
+		elog(ERROR, "%s has no index to find rows by", relation_sql_name(RelationGetRelid(leaf->rel)));
+	return index_open(index, AccessShareLock);
+}
+
+static void
+prepare_search(Locator *locator, const Leaf *leaf, LeafSearch *search)
+{
+	MemoryContext caller = MemoryContextSwitchTo(locator->estate->es_query_cxt);
+	Relation index = open_leaf_index(locator->target, leaf);
+
+	search->index = index;
+	search->info = BuildIndexInfo(index);
+	search->nkeys = Max(locator->target->key.count, 1);
+	search->keys = palloc(search->nkeys * sizeof(ScanKeyData));
+	for (int i = 0; i < search->nkeys; i++)
+	{
+		Oid equality = get_opfamily_member(index->rd_opfamily[i], index->rd_opcintype[i],
+										   index->rd_opcintype[i], BTEqualStrategyNumber);
+
+		ScanKeyEntryInitialize(&search->keys[i], 0, (AttrNumber) (i + 1), BTEqualStrategyNumber,
+							   InvalidOid, index->rd_indcollation[i], get_opcode(equality), (Datum) 0);
+	}
+	search->scan = index_beginscan(leaf->rel, index, locator->target->snapshot, NULL, search->nkeys, 0);
+	if (leaf->from_root)
+		search->sought = ExecInitExtraTupleSlot(locator->estate, RelationGetDescr(leaf->rel), &TTSOpsVirtual);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+start_leaf(Locator *locator)
+{
+	const Leaf *leaf = &locator->target->leaves[locator->leaf];
+	LeafSearch *search = &locator->searches[locator->leaf];
+	TupleTableSlot *sought = locator->sought;
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+	MemoryContext caller;
+
+	if (search->scan == NULL)
+		prepare_search(locator, leaf, search);
+	if (leaf->from_root)
+		sought = execute_attr_map_slot(leaf->from_root, sought, search->sought);
+	if (locator->target->key.count == 0)
+	{
+		GetPerTupleExprContext(locator->estate)->ecxt_scantuple = sought;
+		FormIndexDatum(search->info, sought, locator->estate, values, nulls);
+	}
+	for (int i = 0; i < locator->target->key.count; i++)
+		values[i] = slot_getattr(sought, search->info->ii_IndexAttrNumbers[i], &nulls[i]);
+	for (int i = 0; i < search->nkeys; i++)
+	{
+		if (nulls[i])
+			report_damaged_data("A key is null.");
+		search->keys[i].sk_argument = values[i];
+	}
+	caller = MemoryContextSwitchTo(locator->estate->es_query_cxt);
+	index_rescan(search->scan, search->keys, search->nkeys, NULL, 0);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Starts looking for rows like "root_row": first in the given leaf, or with -1 in the last. */
+void
+locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf)
+{
+	locator->sought = root_row;
+	locator->leaves_left = locator->target->nleaves - 1;
+	if (likely_leaf >= 0)
+		locator->leaf = likely_leaf;
+	if (locator->leaves_left >= 0)
+		start_leaf(locator);
+}
+
+/* One value can be stored in several ways, but has one encoding. */
+static bool
+values_are_same(Codec *codec, Datum a, Datum b)
+{
+	StringInfoData both;
+	int half;
+
+	if (datum_image_eq(a, b, codec->typbyval, codec->typlen))
+		return true;
+	initStringInfo(&both);
+	codec_encode(codec, &both, a, false);
+	half = both.len;
+	codec_encode(codec, &both, b, false);
+	return both.len == 2 * half && memcmp(both.data, both.data + half, half) == 0;
+}
+
+static bool
+rows_are_same(Target *target, const TupleTableSlot *a, const TupleTableSlot *b)
+{
+	for (int i = 0; i < target->width; i++)
+	{
+		int index = target->attnums[i] - 1;
+
+		if (a->tts_isnull[index] != b->tts_isnull[index] ||
+			(!a->tts_isnull[index] &&
+			 !values_are_same(&target->codecs[i], a->tts_values[index], b->tts_values[index])))
+			return false;
+	}
+	return true;
+}
+
+/* An index scan allocates what it keeps when it first needs it. */
+static bool
+fetch_next(Locator *locator)
+{
+	MemoryContext caller = MemoryContextSwitchTo(locator->estate->es_query_cxt);
+	bool found = index_getnext_slot(locator->searches[locator->leaf].scan, ForwardScanDirection,
+									locator->target->leaves[locator->leaf].found);
+
+	MemoryContextSwitchTo(caller);
+	return found;
+}
+
+/* Returns the number of the leaf whose "found" slot holds the next match, or -1. */
+int
+locator_next(Locator *locator)
+{
+	Target *target = locator->target;
+
+	while (locator->leaves_left >= 0)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!fetch_next(locator))
+		{
+			locator->leaf = (locator->leaf + 1) % target->nleaves;
+			if (--locator->leaves_left >= 0)
+				start_leaf(locator);
+		}
+		else if (target->key.count > 0 ||
+				 rows_are_same(target, locator->sought,
+							   target_found_row(target, &target->leaves[locator->leaf])))
+			return locator->leaf;
+	}
+	return -1;
+}
+
+void
+locator_end(Locator *locator)
+{
+	for (int i = 0; i < locator->target->nleaves; i++)
+	{
+		if (locator->searches[i].scan == NULL)
+			continue;
+		index_endscan(locator->searches[i].scan);
+		index_close(locator->searches[i].index, NoLock);
+	}
+}

@@ -1,0 +1,45 @@
+/*
+ * store.h
+ *		Inserting, updating and deleting the rows of one leaf, as the executor would.
+ */
+#ifndef REPL_APPLY_STORE_H
+#define REPL_APPLY_STORE_H
+
+#include "nodes/execnodes.h"
+
+#include "apply/checks.h"
+#include "apply/target.h"
+
+/* No more inserts than this are held back, in all leaves together. */
+#define MAX_BATCH_ROWS 1000
+
+typedef struct WriteOptions
+{
+	bool load;			  /* the caller has emptied the table, and rebuilds its indexes */
+	Oid skipped_trigger;  /* the function of triggers that are not to fire */
+	Checks *foreign_keys; /* receives the checks that the caller is to run */
+} WriteOptions;
+
+/* What the stores of one target share. */
+typedef struct StoreContext
+{
+	Target *target;
+	WriteOptions options;
+	EState *estate;
+	EPQState epq;
+	Checks *index_checks;
+} StoreContext;
+
+typedef struct Store Store;
+
+extern Store *store_open(StoreContext *context, Leaf *leaf);
+extern bool store_runs_user_code(const Store *store);
+extern bool store_accepts(Store *store, TupleTableSlot *root_row);
+extern bool store_insert(Store *store, TupleTableSlot *root_row);
+extern bool store_update(Store *store, TupleTableSlot *root_row);
+extern bool store_delete(Store *store);
+extern bool store_has_batch(const Store *store);
+extern void store_flush(Store *store);
+extern void store_close(Store *store);
+
+#endif

@@ -1,0 +1,121 @@
+/*
+ * compat.h
+ *		Lets callers use the newest server's signatures on PostgreSQL 15 to 18.
+ */
+#ifndef REPL_COMPAT_H
+#define REPL_COMPAT_H
+
+#include "access/attmap.h"
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "catalog/index.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_foreign_server.h"
+#include "commands/tablecmds.h"
+#include "commands/trigger.h"
+#include "executor/executor.h"
+#include "parser/parse_relation.h"
+#include "rewrite/rewriteHandler.h"
+#include "storage/proc.h"
+#include "storage/sinvaladt.h"
+#include "utils/acl.h"
+#include "utils/regproc.h"
+#include "utils/tuplesort.h"
+
+#if PG_VERSION_NUM < 150000
+#error "repl needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#define only_summarizing(update_indexes) ((update_indexes) == TU_Summarizing)
+#else
+typedef bool TU_UpdateIndexes;
+#define TU_None false
+#define only_summarizing(update_indexes) false
+#define object_ownercheck(class, object, role)                                                     \
+	((class) == RelationRelationId ? pg_class_ownercheck(object, role)                             \
+								   : pg_foreign_server_ownercheck(object, role))
+#define ExecInsertIndexTuples(info, slot, estate, update, no_error, conflict, arbiters, summary)   \
+	ExecInsertIndexTuples(info, slot, estate, update, no_error, conflict, arbiters)
+#define EvalPlanQualInit(epq, estate, plan, marks, param, results)                                 \
+	EvalPlanQualInit(epq, estate, plan, marks, param)
+#define ExecuteTruncateGuts(rels, relids, logged, behavior, restart, as_owner)                     \
+	ExecuteTruncateGuts(rels, relids, logged, behavior, restart)
+#define build_attrmap_by_name_if_req(from, to, missing_ok) build_attrmap_by_name_if_req(from, to)
+#define stringToQualifiedNameList(string, escontext) stringToQualifiedNameList(string)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define virtual_xact_proc(vxid) ProcNumberGetProc((vxid).procNumber)
+#else
+#define virtual_xact_proc(vxid) BackendIdGetProc((vxid).backendId)
+#define reindex_relation(stmt, relid, flags, params) reindex_relation(relid, flags, params)
+#define index_insert_cleanup(index, info) ((void) 0)
+#endif
+
+#if PG_VERSION_NUM < 180000
+#define ExecutorRun(query, direction, count) ExecutorRun(query, direction, count, true)
+#define index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                       \
+	index_beginscan(heap, index, snapshot, nkeys, norderbys)
+#define expand_generated_columns_in_expr(node, rel, rt_index) (node)
+#endif
+
+#if PG_VERSION_NUM < 160000
+#define ExecBRUpdateTriggers(estate, epq, info, tid, fdw, slot, result, failure, merge)            \
+	ExecBRUpdateTriggers(estate, epq, info, tid, fdw, slot, failure)
+#define ExecBRDeleteTriggers(estate, epq, info, tid, fdw, slot, result, failure, merge)            \
+	ExecBRDeleteTriggers(estate, epq, info, tid, fdw, slot)
+#elif PG_VERSION_NUM < 180000
+#define ExecBRUpdateTriggers(estate, epq, info, tid, fdw, slot, result, failure, merge)            \
+	ExecBRUpdateTriggers(estate, epq, info, tid, fdw, slot, result, failure)
+#define ExecBRDeleteTriggers(estate, epq, info, tid, fdw, slot, result, failure, merge)            \
+	ExecBRDeleteTriggers(estate, epq, info, tid, fdw, slot, result, failure)
+#endif
+
+static inline AclResult
+foreign_server_aclcheck(Oid server, Oid role, AclMode mode)
+{
+#if PG_VERSION_NUM >= 160000
+	return object_aclcheck(ForeignServerRelationId, server, role, mode);
+#else
+	return pg_foreign_server_aclcheck(server, role, mode);
+#endif
+}
+
+/* The next by-reference datum of a sort, palloc'd; NULL at the end. */
+static inline void *
+tuplesort_copy_next(Tuplesortstate *sort)
+{
+	Datum value;
+	bool isnull;
+
+#if PG_VERSION_NUM >= 160000
+	if (!tuplesort_getdatum(sort, true, true, &value, &isnull, NULL))
+#else
+	if (!tuplesort_getdatum(sort, true, &value, &isnull, NULL))
+#endif
+		return NULL;
+	return DatumGetPointer(value);
+}
+
+/* Makes "entry" the whole range table, with these columns counting as updated. */
+static inline void
+init_single_range_table(EState *estate, RangeTblEntry *entry, Bitmapset *updated)
+{
+#if PG_VERSION_NUM >= 160000
+	List *permissions = NIL;
+
+	addRTEPermissionInfo(&permissions, entry)->updatedCols = updated;
+#if PG_VERSION_NUM >= 180000
+	ExecInitRangeTable(estate, list_make1(entry), permissions, bms_make_singleton(1));
+#else
+	ExecInitRangeTable(estate, list_make1(entry), permissions);
+#endif
+#else
+	entry->updatedCols = updated;
+	ExecInitRangeTable(estate, list_make1(entry));
+#endif
+}
+
+#endif

@@ -1,0 +1,95 @@
+/*
+ * identity.c
+ *		Running as another role, with settings of our choosing.
+ */
+#include "postgres.h"
+
+#include "catalog/objectaddress.h"
+#include "catalog/pg_authid.h"
+#include "miscadmin.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "base/identity.h"
+
+PG_FUNCTION_INFO_V1(repl_may_monitor);
+
+/* Code run from here on can neither change role nor leave session state behind. */
+SavedIdentity
+identity_assume(Oid role)
+{
+	SavedIdentity saved;
+
+	GetUserIdAndSecContext(&saved.role, &saved.security_context);
+	SetUserIdAndSecContext(role, saved.security_context | SECURITY_RESTRICTED_OPERATION);
+	saved.guc_level = NewGUCNestLevel();
+	return saved;
+}
+
+void
+identity_restore(SavedIdentity saved)
+{
+	AtEOXact_GUC(false, saved.guc_level);
+	SetUserIdAndSecContext(saved.role, saved.security_context);
+}
+
+/* Holds until the innermost GUC nest level ends. */
+void
+setting_pin(const char *name, const char *value)
+{
+	(void) set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+							 false);
+}
+
+void
+settings_pin_search_path(void)
+{
+	setting_pin("search_path", "pg_catalog, pg_temp");
+}
+
+/* Makes values' text forms exact, and readable under any settings. */
+void
+settings_pin_text_formats(void)
+{
+	setting_pin("datestyle", "ISO");
+	setting_pin("intervalstyle", "postgres");
+	setting_pin("extra_float_digits", "3");
+	setting_pin("bytea_output", "hex");
+}
+
+Oid
+relation_owner(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Oid owner;
+
+	if (!HeapTupleIsValid(tuple))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relid));
+	owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
+	ReleaseSysCache(tuple);
+	return owner;
+}
+
+/* Whether monitoring shows the current role an object with this owner. */
+bool
+may_monitor(Oid owner)
+{
+	return has_privs_of_role(GetUserId(), ROLE_PG_MONITOR) || has_privs_of_role(GetUserId(), owner);
+}
+
+Datum
+repl_may_monitor(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(may_monitor(PG_GETARG_OID(0)));
+}
+
+void
+require_relation_owner(Oid relid)
+{
+	if (!has_privs_of_role(GetUserId(), relation_owner(relid)))
+		aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(get_rel_relkind(relid)),
+					   get_rel_name(relid));
+}

@@ -1,0 +1,36 @@
+/*
+ * bytes.c
+ *		The primitives of bytes.h that are not inline.
+ */
+#include "postgres.h"
+
+#include "change/bytes.h"
+
+void
+report_damaged_data(const char *what)
+{
+	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("replication data is damaged"),
+			errdetail_internal("%s", what),
+			errhint("A complete refresh does without the log."));
+}
+
+/* NULL is written as the empty string. */
+void
+write_string(StringInfo out, const char *string, int encoding)
+{
+	if (string)
+	{
+		string = pg_server_to_any(string, (int) strlen(string), encoding);
+		write_bytes(out, string, (int) strlen(string));
+	}
+	write_byte(out, '\0');
+}
+
+/* Returns a copy in the database's encoding. */
+char *
+read_string(ByteReader *in, int encoding)
+{
+	size_t length = strnlen(in->at, in->end - in->at);
+
+	return pstrdup(pg_any_to_server(read_bytes(in, length + 1), (int) length, encoding));
+}

@@ -1,0 +1,49 @@
+/*
+ * codec.h
+ *		Between a column's values and their fields, whatever the session's settings.
+ */
+#ifndef REPL_CODEC_H
+#define REPL_CODEC_H
+
+#include "fmgr.h"
+#include "nodes/pg_list.h"
+
+#include "change/change.h"
+
+/* Types whose send format we write ourselves, being most of all data. */
+typedef enum CodecForm
+{
+	FORM_BYTE,
+	FORM_INT16,
+	FORM_INT32,
+	FORM_INT64,
+	FORM_UUID,
+	FORM_STRING,
+	FORM_SEND,
+	FORM_TEXT
+} CodecForm;
+
+typedef struct Codec
+{
+	CodecForm form;
+	Oid type;	/* the base type */
+	Oid domain; /* or InvalidOid */
+	int32 typmod;
+	int16 typlen;
+	bool typbyval;
+	int encoding; /* that it writes; it reads the database's */
+	Oid ioparam;
+	FmgrInfo output;
+	FmgrInfo input;
+	void *domain_cache;
+} Codec;
+
+extern List *type_components(Oid type);
+extern bool type_travels_in_binary(Oid type);
+extern void codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding);
+
+/* Both may leave garbage in the current memory context. */
+extern void codec_encode(Codec *codec, StringInfo out, Datum value, bool isnull);
+extern Datum codec_decode(Codec *codec, Field field, bool *isnull);
+
+#endif

@@ -1,0 +1,284 @@
+/*
+ * connection.c
+ *		Opening, keeping and closing the connections of links.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "storage/fd.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "link/definition.h"
+#include "link/link.h"
+#include "link/options.h"
+
+PG_FUNCTION_INFO_V1(repl_close_link);
+PG_FUNCTION_INFO_V1(repl_link_is_open);
+
+bool link_global_names = false;
+List *all_links = NIL;
+
+/* With these, a peer that has vanished is given up within a minute. */
+static const char *const default_options[][2] = {
+	{"fallback_application_name", "repl"},
+	{"connect_timeout", "10"},
+	{"keepalives_idle", "30"},
+	{"keepalives_interval", "10"},
+	{"keepalives_count", "3"},
+	{"tcp_user_timeout", "60000"},
+};
+
+static void
+mark_outdated(Datum unused, int cache, uint32 hash)
+{
+	ListCell *cell;
+
+	foreach(cell, all_links)
+	{
+		Link *link = lfirst(cell);
+		Oid key = cache == AUTHOID ? link->role : link->server;
+
+		if (hash == 0 || cache == USERMAPPINGOID ||
+			hash == GetSysCacheHashValue1(cache, ObjectIdGetDatum(key)))
+			link->outdated = true;
+	}
+}
+
+static void
+disconnect_all(int code, Datum unused)
+{
+	ListCell *cell;
+
+	foreach(cell, all_links)
+		link_disconnect(lfirst(cell));
+}
+
+static Link *
+add_link(Oid server, Oid role)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	Link *link = palloc0(sizeof(Link));
+
+	if (all_links == NIL)
+	{
+		/* The callback computes hashes, for which it must not have to set up a cache. */
+		(void) GetSysCacheHashValue1(AUTHOID, ObjectIdGetDatum(role));
+		CacheRegisterSyscacheCallback(FOREIGNSERVEROID, mark_outdated, 0);
+		CacheRegisterSyscacheCallback(USERMAPPINGOID, mark_outdated, 0);
+		CacheRegisterSyscacheCallback(AUTHOID, mark_outdated, 0);
+		on_proc_exit(disconnect_all, 0);
+	}
+	link->server = server;
+	link->role = role;
+	all_links = lappend(all_links, link);
+	MemoryContextSwitchTo(caller);
+	return link;
+}
+
+/* The current role's entry for a link that it may use.  Does not connect. */
+Link *
+link_get(const char *name)
+{
+	ForeignServer *server;
+	Link *link = NULL;
+	ListCell *cell;
+
+	AcceptInvalidationMessages();
+	server = link_lookup(name);
+	if (foreign_server_aclcheck(server->serverid, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for link \"%s\"", name),
+				errhint("Its owner can make it public, or GRANT USAGE ON FOREIGN SERVER %s.",
+						quote_identifier(name)));
+	foreach(cell, all_links)
+	{
+		Link *known = lfirst(cell);
+
+		if (known->server == server->serverid && known->role == GetUserId())
+			link = known;
+	}
+	if (link == NULL)
+		link = add_link(server->serverid, GetUserId());
+	namestrcpy(&link->name, name);
+	return link;
+}
+
+static List *
+connection_options(const Link *link)
+{
+	List *options = list_concat_copy(link_credentials(link->server, link->role),
+									 GetForeignServer(link->server)->options);
+	bool has_service = option_value(options, "service") != NULL;
+
+	if (option_value(options, "user") == NULL && !has_service)
+		options = option_append(options, "user", GetUserNameFromId(link->role, false));
+	for (int i = 0; i < (int) lengthof(default_options); i++)
+		options = option_append(options, default_options[i][0], default_options[i][1]);
+	return option_append(options, "client_encoding", GetDatabaseEncodingName());
+}
+
+static bool
+password_is_required(const Link *link, const List *options)
+{
+	const char *setting = option_value(options, PASSWORD_REQUIRED_OPTION);
+	bool required = true;
+
+	if (setting)
+		(void) parse_bool(setting, &required);
+	return required && !superuser_arg(link->role);
+}
+
+static void
+report_password_needed(Link *link, const char *detail)
+{
+	link_disconnect(link);
+	ereport(ERROR, errcode(ERRCODE_S_R_E_PROHIBITED_SQL_STATEMENT_ATTEMPTED),
+			errmsg("link \"%s\" needs a password", NameStr(link->name)),
+			errdetail_internal("%s", detail),
+			errhint("Give one with repl.set_link_user() or in the link's connection string, and "
+					"have the remote server ask for it."));
+}
+
+/* Of options with the same keyword, the first counts. */
+static void
+start_connecting(Link *link, const List *options)
+{
+	const char **keywords = palloc0((list_length(options) + 1) * sizeof(char *));
+	const char **values = palloc0((list_length(options) + 1) * sizeof(char *));
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		const char *keyword = lfirst_node(DefElem, cell)->defname;
+
+		if (strcmp(keyword, PASSWORD_REQUIRED_OPTION) == 0)
+			continue;
+		keywords[count] = keyword;
+		values[count++] = option_value(options, keyword);
+	}
+	if (!AcquireExternalFD())
+		ereport(ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+				errmsg("could not connect to link \"%s\": too many open files", NameStr(link->name)),
+				errhint("Close links with repl.close_link(), or raise max_files_per_process."));
+	link->conn = PQconnectStartParams(keywords, values, false);
+	if (link->conn == NULL)
+	{
+		ReleaseExternalFD();
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
+	}
+	PQsetNoticeReceiver(link->conn, link_forward_notice, link);
+}
+
+static void
+finish_connecting(Link *link)
+{
+	PostgresPollingStatusType status =
+		PQstatus(link->conn) == CONNECTION_BAD ? PGRES_POLLING_FAILED : PGRES_POLLING_WRITING;
+	char *reason;
+
+	link_start_deadline(link, link->timeout);
+	while ((status == PGRES_POLLING_READING || status == PGRES_POLLING_WRITING) &&
+		   link_wait(link,
+					 status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE))
+		status = PQconnectPoll(link->conn);
+	link->deadline = NO_DEADLINE;
+	if (status == PGRES_POLLING_OK && PQsetnonblocking(link->conn, true) == 0)
+		return;
+
+	reason = status == PGRES_POLLING_FAILED
+				 ? pchomp(PQerrorMessage(link->conn))
+				 : psprintf("No answer came within %d s.", link->timeout / 1000);
+	link_disconnect(link);
+	ereport(ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+			errmsg("could not connect to link \"%s\"", NameStr(link->name)),
+			errdetail_internal("%s", reason),
+			errhint("Check that the server is up, and the link's address and credentials."));
+}
+
+/*
+ * Without a password of the role's own, the remote server would be trusting this
+ * one, or its password file, and not the role.
+ */
+void
+link_connect(Link *link)
+{
+	List *options;
+	const char *password;
+	bool needs_password;
+
+	link->outdated = false;
+	options = connection_options(link);
+	password = option_value(options, "password");
+	needs_password = password_is_required(link, options);
+	if (needs_password && (password == NULL || password[0] == '\0'))
+		report_password_needed(link, "A role that is not a superuser must have a password of its own.");
+
+	link->timeout =
+		1000 * (int) Min(Max(strtol(option_value(options, "connect_timeout"), NULL, 10), 0),
+						 PG_INT32_MAX / 1000);
+	start_connecting(link, options);
+	finish_connecting(link);
+	if (needs_password && !PQconnectionUsedPassword(link->conn))
+		report_password_needed(link, "The remote server did not ask for the password.");
+}
+
+/* Raises no error. */
+void
+link_disconnect(Link *link)
+{
+	if (link->conn == NULL)
+		return;
+	PQclear(link->result);
+	PQfreemem(link->copy_data);
+
+	/* Closing on unread data would reset the connection. */
+	if (link->busy)
+		(void) PQconsumeInput(link->conn);
+	PQfinish(link->conn);
+	ReleaseExternalFD();
+	link->conn = NULL;
+	link->result = NULL;
+	link->copy_data = NULL;
+	link->lost |= link->depth > 0;
+	link->busy = false;
+	link->deadline = NO_DEADLINE;
+}
+
+/* A connection that this transaction has used closes when the transaction ends. */
+Datum
+repl_close_link(PG_FUNCTION_ARGS)
+{
+	Oid server = link_lookup(link_name_argument(fcinfo, "name"))->serverid;
+	ListCell *cell;
+
+	foreach(cell, all_links)
+	{
+		Link *link = lfirst(cell);
+
+		if (link->server != server)
+			continue;
+		link->outdated = true;
+		if (link->depth == 0)
+			link_disconnect(link);
+	}
+	PG_RETURN_VOID();
+}
+
+Datum
+repl_link_is_open(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	foreach(cell, all_links)
+		if (((Link *) lfirst(cell))->server == PG_GETARG_OID(0) && ((Link *) lfirst(cell))->conn)
+			PG_RETURN_BOOL(true);
+	PG_RETURN_BOOL(false);
+}

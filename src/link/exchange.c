@@ -1,0 +1,273 @@
+/*
+ * exchange.c
+ *		Sending statements over a link and waiting for what comes back.
+ *
+ * The link_try_* functions report failure by their result, so that they can be
+ * used while a transaction ends.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/latch.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "link/link.h"
+
+void
+link_start_deadline(Link *link, int milliseconds)
+{
+	link->deadline = milliseconds > 0
+						 ? TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds)
+						 : NO_DEADLINE;
+}
+
+/* Waits until the socket is ready; false if the deadline came first. */
+bool
+link_wait(Link *link, int socket_events)
+{
+	for (;;)
+	{
+		int events = socket_events | WL_LATCH_SET | WL_EXIT_ON_PM_DEATH;
+		long timeout = -1;
+
+		if (PQsocket(link->conn) < 0)
+			return false;
+		if (link->deadline != NO_DEADLINE)
+		{
+			timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), link->deadline);
+			if (timeout <= 0)
+				return false;
+			events |= WL_TIMEOUT;
+		}
+		events = WaitLatchOrSocket(MyLatch, events, PQsocket(link->conn), timeout, PG_WAIT_EXTENSION);
+		if (events & WL_LATCH_SET)
+			ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		if (events & socket_events)
+			return true;
+	}
+}
+
+static bool
+await_input(Link *link)
+{
+	return link_wait(link, WL_SOCKET_READABLE) && PQconsumeInput(link->conn);
+}
+
+static bool
+flush_output(Link *link)
+{
+	int pending;
+
+	link->busy = true;
+	while ((pending = PQflush(link->conn)) > 0)
+		if (!link_wait(link, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE) || !PQconsumeInput(link->conn))
+			return false;
+	return pending == 0;
+}
+
+/* Closes a connection that has failed or stayed silent, and says so. */
+void
+link_report_failure(Link *link)
+{
+	char *reason = link->conn ? pchomp(PQerrorMessage(link->conn)) : "";
+
+	link_disconnect(link);
+	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("lost the connection of link \"%s\"", NameStr(link->name)),
+			errdetail_internal("%s", reason[0] ? reason : "The remote server did not answer in time."),
+			errhint("The next transaction that uses the link connects again."));
+}
+
+static char *
+result_field(const PGresult *result, int field)
+{
+	const char *value = PQresultErrorField(result, field);
+
+	return value ? pstrdup(value) : NULL;
+}
+
+/* Repeats a remote message here, with its SQLSTATE. */
+static void
+report_remote(int level, const Link *link, const PGresult *result)
+{
+	char *state = result_field(result, PG_DIAG_SQLSTATE);
+	char *message = result_field(result, PG_DIAG_MESSAGE_PRIMARY);
+	char *detail = result_field(result, PG_DIAG_MESSAGE_DETAIL);
+	char *hint = result_field(result, PG_DIAG_MESSAGE_HINT);
+	char *context = result_field(result, PG_DIAG_CONTEXT);
+	int code = ERRCODE_CONNECTION_EXCEPTION;
+
+	if (state && strlen(state) == 5)
+		code = MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4]);
+	ereport(level, errcode(code),
+			errmsg("link \"%s\": %s", NameStr(link->name),
+				   message ? message : pchomp(PQresultErrorMessage(result))),
+			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
+			context ? errcontext("%s", context) : 0);
+}
+
+/* libpq's notice receiver, which must return. */
+void
+link_forward_notice(void *link, const PGresult *notice)
+{
+	const char *severity = PQresultErrorField(notice, PG_DIAG_SEVERITY_NONLOCALIZED);
+	int level = DEBUG1;
+
+	if (severity && strcmp(severity, "WARNING") == 0)
+		level = WARNING;
+	else if (severity && (strcmp(severity, "NOTICE") == 0 || strcmp(severity, "INFO") == 0))
+		level = NOTICE;
+	HOLD_INTERRUPTS();
+	report_remote(level, link, notice);
+	RESUME_INTERRUPTS();
+}
+
+/* Sets *result to the next one, or to NULL after the last. */
+static bool
+try_next_result(Link *link, PGresult **result)
+{
+	while (PQisBusy(link->conn))
+		if (!await_input(link))
+			return false;
+	*result = PQgetResult(link->conn);
+	if (*result == NULL)
+		link->busy = false;
+	else
+	{
+		PQclear(link->result);
+		link->result = *result;
+	}
+	return true;
+}
+
+/* The length of the next COPY message; -1 after the last, -2 on failure. */
+static int
+try_copy_data(Link *link)
+{
+	for (;;)
+	{
+		int length;
+
+		PQfreemem(link->copy_data);
+		link->copy_data = NULL;
+		length = PQgetCopyData(link->conn, &link->copy_data, true);
+		if (length != 0)
+			return length;
+		if (!await_input(link))
+			return -2;
+	}
+}
+
+bool
+link_try_send(Link *link, const char *sql)
+{
+	return PQsendQuery(link->conn, sql) && flush_output(link);
+}
+
+/* Discards what is outstanding, but for the last result. */
+bool
+link_try_drain(Link *link)
+{
+	while (link->busy)
+	{
+		PGresult *result;
+		ExecStatusType status;
+
+		if (!try_next_result(link, &result))
+			return false;
+		status = PQresultStatus(result);
+		if (status == PGRES_COPY_IN || status == PGRES_COPY_BOTH)
+			return false;
+		if (status == PGRES_COPY_OUT)
+			while (try_copy_data(link) >= 0)
+				continue;
+		if (link->deadline != NO_DEADLINE && GetCurrentTimestamp() > link->deadline)
+			return false;
+	}
+	return PQstatus(link->conn) == CONNECTION_OK;
+}
+
+/* Raises the latest result, if it is an error. */
+void
+link_check_result(Link *link)
+{
+	if (PQresultStatus(link->result) != PGRES_FATAL_ERROR)
+		return;
+	if (!link_try_drain(link) || PQresultErrorField(link->result, PG_DIAG_SQLSTATE) == NULL)
+		link_report_failure(link);
+	report_remote(ERROR, link, link->result);
+}
+
+/* Without parameters, "sql" may be several statements. */
+void
+link_send(Link *link, const char *sql, const LinkParameters *parameters)
+{
+	bool sent;
+
+	if (parameters)
+		sent = PQsendQueryParams(link->conn, sql, parameters->count, parameters->types,
+								 parameters->values, parameters->lengths, parameters->formats, 0) &&
+			   flush_output(link);
+	else
+		sent = link_try_send(link, sql);
+	if (!sent)
+		link_report_failure(link);
+}
+
+/* The next result, valid until another arrives; NULL after the last. */
+PGresult *
+link_receive(Link *link)
+{
+	PGresult *result;
+
+	if (!try_next_result(link, &result))
+		link_report_failure(link);
+	if (result)
+		link_check_result(link);
+	return result;
+}
+
+/* Waits for all results and returns the last. */
+PGresult *
+link_finish(Link *link)
+{
+	if (!link_try_drain(link))
+		link_report_failure(link);
+	link_check_result(link);
+	return link->result;
+}
+
+PGresult *
+link_run(Link *link, const char *sql)
+{
+	link_send(link, sql, NULL);
+	return link_finish(link);
+}
+
+/* The columns that a query would return. */
+PGresult *
+link_describe(Link *link, const char *sql)
+{
+	if (!PQsendPrepare(link->conn, "", sql, 0, NULL) || !flush_output(link))
+		link_report_failure(link);
+	(void) link_finish(link);
+	if (!PQsendDescribePrepared(link->conn, "") || !flush_output(link))
+		link_report_failure(link);
+	return link_finish(link);
+}
+
+/* The length of the next COPY message, valid until the next call; -1 after the last. */
+int
+link_copy_data(Link *link, char **data)
+{
+	int length;
+
+	CHECK_FOR_INTERRUPTS();
+	length = try_copy_data(link);
+	if (length < -1)
+		link_report_failure(link);
+	*data = link->copy_data;
+	return length;
+}

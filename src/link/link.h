@@ -1,0 +1,80 @@
+/*
+ * link.h
+ *		A session's connection for one link and one local role.
+ *
+ * connection.c owns the connections, exchange.c talks over them, and
+ * transaction.c ties the remote transaction to ours.  Every wait can be
+ * interrupted, and transaction abort cleans up after any error.
+ */
+#ifndef REPL_LINK_H
+#define REPL_LINK_H
+
+#include "access/xact.h"
+#include "libpq-fe.h"
+#include "nodes/pg_list.h"
+
+#define NO_DEADLINE 0
+
+typedef struct Link
+{
+	Oid server;
+	Oid role;
+	NameData name;
+	PGconn *conn;		  /* NULL when closed */
+	PGresult *result;	  /* the latest, owned here so that errors cannot leak it */
+	char *copy_data;	  /* likewise */
+	int timeout;		  /* ms for a trivial exchange; 0 for no limit */
+	TimestampTz deadline; /* of the present exchange, or NO_DEADLINE */
+	bool busy;			  /* results are outstanding */
+	bool outdated;		  /* to be closed once outside a transaction */
+	int depth;			  /* remote nesting: 0 idle, 1 in a transaction, more with savepoints */
+	int first_level;	  /* our outermost subtransaction with work in the remote one */
+	bool lost;			  /* the remote transaction died under ours */
+	bool borrowed;		  /* see link_borrow_snapshot */
+	List *epilogue;		  /* see link_after_commit */
+} Link;
+
+typedef struct LinkParameters
+{
+	int count;
+	Oid *types;
+	const char **values;
+	int *lengths; /* both NULL if all values are text */
+	int *formats;
+} LinkParameters;
+
+/* connection.c */
+extern bool link_global_names;
+extern List *all_links;
+
+extern Link *link_get(const char *name);
+extern void link_connect(Link *link);
+extern void link_disconnect(Link *link);
+
+/* exchange.c */
+extern bool link_wait(Link *link, int socket_events);
+extern void link_start_deadline(Link *link, int milliseconds);
+extern void link_send(Link *link, const char *sql, const LinkParameters *parameters);
+extern PGresult *link_receive(Link *link);
+extern PGresult *link_finish(Link *link);
+extern PGresult *link_run(Link *link, const char *sql);
+extern PGresult *link_describe(Link *link, const char *sql);
+extern int link_copy_data(Link *link, char **data);
+extern bool link_try_send(Link *link, const char *sql);
+extern bool link_try_drain(Link *link);
+extern void link_check_result(Link *link);
+extern void link_report_failure(Link *link) __attribute__((noreturn));
+extern void link_forward_notice(void *link, const PGresult *notice);
+
+/* cancel.c */
+extern bool link_cancel(Link *link);
+
+/* transaction.c */
+extern Link *link_open(const char *name, const char *greeting);
+extern void link_borrow_snapshot(Link *link);
+extern void link_return_snapshot(Link *link);
+extern void link_after_commit(Link *link, const char *sql);
+extern void links_at_xact(XactEvent event);
+extern void links_at_subxact(SubXactEvent event);
+
+#endif

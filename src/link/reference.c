@@ -1,0 +1,299 @@
+/*
+ * reference.c
+ *		Finding table@link in SQL text, with the server's own parser.
+ *
+ * After a table's name "@" is a syntax error, while as an operator it is not.
+ * So wherever the parser stops at an "@", we blank out the link and parse again.
+ */
+#include "postgres.h"
+
+#include "common/keywords.h"
+#include "lib/stringinfo.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parser.h"
+#include "parser/scanner.h"
+#include "parser/scansup.h"
+#include "utils/memutils.h"
+
+#include "base/names.h"
+#include "link/reference.h"
+
+/* The scanner's first token numbers, which scanner.h fixes. */
+#define TOKEN_IDENT 258
+
+typedef struct Suffix
+{
+	int name_start; /* where the name that it follows begins */
+	int at_sign;
+	char *link;
+	bool claimed;
+} Suffix;
+
+typedef struct Search
+{
+	List *suffixes;
+	List *tables;
+	List *with_names; /* those in scope */
+} Search;
+
+typedef struct Scanner
+{
+	core_yyscan_t state;
+	core_yy_extra_type extra;
+	core_YYSTYPE value;
+	int token;
+	int location;
+} Scanner;
+
+/* On a syntax error, returns NIL and sets *error.  The grammar holds nothing to clean up. */
+List *
+try_raw_parser(const char *sql, ErrorData **error)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ErrorContextCallback *callbacks = error_context_stack;
+	List *volatile statements = NIL;
+
+	/* An enclosing function's callback could rewrite the error's position. */
+	error_context_stack = NULL;
+	*error = NULL;
+	PG_TRY();
+	{
+		statements = raw_parser(sql, RAW_PARSE_DEFAULT);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		if (geterrcode() != ERRCODE_SYNTAX_ERROR)
+			PG_RE_THROW();
+		*error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	error_context_stack = callbacks;
+	return statements;
+}
+
+static void
+next_token(Scanner *scanner)
+{
+	scanner->token = core_yylex(&scanner->value, &scanner->location, scanner->state);
+}
+
+/* The token as an identifier, or NULL. */
+static const char *
+token_name(const Scanner *scanner, const char *sql)
+{
+	const char *at = sql + scanner->location;
+	bool word = (*at >= 'a' && *at <= 'z') || (*at >= 'A' && *at <= 'Z');
+
+	if (scanner->token == TOKEN_IDENT)
+		return scanner->value.str;
+	for (int i = 0; word && i < ScanKeywords.num_keywords; i++)
+		if (ScanKeywordTokens[i] == scanner->token)
+			return scanner->value.keyword;
+	return NULL;
+}
+
+/* Reads the link's name after the "@" that the scanner is on; returns where it ends. */
+static int
+read_link_name(Scanner *scanner, const char *sql, StringInfo link)
+{
+	for (;;)
+	{
+		const char *name;
+		int end;
+
+		next_token(scanner);
+		name = token_name(scanner, sql);
+		if (name == NULL)
+			return -1;
+		appendStringInfoString(link, name);
+
+		/* The scanner ends the current token with a zero byte in its copy. */
+		end = scanner->location + (int) strlen(scanner->extra.scanbuf + scanner->location);
+		next_token(scanner);
+		if (scanner->token != '.')
+			return end;
+		appendStringInfoChar(link, '.');
+	}
+}
+
+/* Blanks out the @link at this offset.  NULL if no name precedes or follows. */
+static Suffix *
+cut_suffix(char *sql, int offset)
+{
+	Suffix *suffix = palloc0(sizeof(Suffix));
+	Scanner scanner;
+	StringInfoData link;
+	int previous = 0;
+	int end = -1;
+
+	initStringInfo(&link);
+	scanner.state = scanner_init(sql, &scanner.extra, &ScanKeywords, ScanKeywordTokens);
+	for (next_token(&scanner); scanner.token != 0 && scanner.location < offset; next_token(&scanner))
+	{
+		if (scanner.token != '.' && previous != '.')
+			suffix->name_start = scanner.location;
+		previous = scanner.token;
+	}
+	if (scanner.token != 0 && strcmp(scanner.extra.scanbuf + offset, "@") == 0)
+		end = read_link_name(&scanner, sql, &link);
+	scanner_finish(scanner.state);
+	if (end < 0)
+		return NULL;
+	memset(sql + offset, ' ', end - offset);
+	suffix->at_sign = offset;
+	suffix->link = link.data;
+	return suffix;
+}
+
+static void
+add_table(Search *search, RangeVar *table)
+{
+	TableReference *reference = palloc0(sizeof(TableReference));
+	ListCell *cell;
+
+	reference->table = table;
+	foreach(cell, search->suffixes)
+	{
+		Suffix *suffix = lfirst(cell);
+
+		if (suffix->name_start == table->location && reference->link == NULL)
+		{
+			suffix->claimed = true;
+			reference->link = suffix->link;
+		}
+	}
+	if (table->schemaname || string_position(search->with_names, table->relname) < 0)
+		search->tables = lappend(search->tables, reference);
+	else if (reference->link)
+		ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_ALIAS),
+				errmsg("\"%s\" names both a WITH query and a remote table", table->relname),
+				errhint("Rename the WITH query, or give the table's schema."));
+}
+
+static bool find_tables(Node *node, void *argument);
+
+/* A WITH query's name is known to those after it, or with RECURSIVE to all. */
+static void
+find_tables_in_select(const SelectStmt *select, Search *search)
+{
+	int outer_names = list_length(search->with_names);
+	WithClause *with = select->withClause;
+	SelectStmt body = *select;
+	ListCell *cell;
+
+	if (with && with->recursive)
+		foreach(cell, with->ctes)
+			search->with_names =
+				lappend(search->with_names, lfirst_node(CommonTableExpr, cell)->ctename);
+	foreach(cell, with ? with->ctes : NIL)
+	{
+		(void) find_tables(lfirst(cell), search);
+		search->with_names = lappend(search->with_names, lfirst_node(CommonTableExpr, cell)->ctename);
+	}
+	body.withClause = NULL;
+	body.lockingClause = NIL;
+	(void) raw_expression_tree_walker((Node *) &body, find_tables, search);
+	search->with_names = list_truncate(search->with_names, outer_names);
+}
+
+static bool
+find_tables(Node *node, void *argument)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RangeVar))
+		add_table(argument, (RangeVar *) node);
+	else if (IsA(node, SelectStmt))
+		find_tables_in_select((SelectStmt *) node, argument);
+	else
+		return raw_expression_tree_walker(node, find_tables, argument);
+	return false;
+}
+
+static int
+byte_offset(const char *sql, int character)
+{
+	return pg_mbcharcliplen(sql, (int) strlen(sql), character - 1);
+}
+
+/* Makes the error point into "sql" instead of the user's statement. */
+static void
+report_syntax_error(ErrorData *error, char *sql)
+{
+	error->internalquery = sql;
+	error->internalpos = error->cursorpos;
+	error->cursorpos = 0;
+	ReThrowError(error);
+}
+
+/* Returns the statements.  Each try's garbage goes, or memory would grow quadratically. */
+static List *
+cut_suffixes(char *sql, List **suffixes)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	for (;;)
+	{
+		MemoryContext attempt = AllocSetContextCreate(caller, "repl parse", ALLOCSET_DEFAULT_SIZES);
+		ErrorData *error;
+		List *statements;
+		Suffix *suffix;
+
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextSwitchTo(attempt);
+		statements = try_raw_parser(sql, &error);
+		suffix = error && error->cursorpos > 0 && sql[byte_offset(sql, error->cursorpos)] == '@'
+					 ? cut_suffix(sql, byte_offset(sql, error->cursorpos))
+					 : NULL;
+		MemoryContextSwitchTo(caller);
+		if (error == NULL)
+			return statements;
+		if (suffix == NULL)
+			report_syntax_error(error, sql);
+		if (list_length(*suffixes) == MAX_LINK_REFERENCES)
+			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("a statement can name at most %d remote tables", MAX_LINK_REFERENCES),
+					errhint("Put a part of the query into a view at the remote site."));
+		suffix = memcpy(palloc(sizeof(Suffix)), suffix, sizeof(Suffix));
+		suffix->link = pstrdup(suffix->link);
+		*suffixes = lappend(*suffixes, suffix);
+		MemoryContextDelete(attempt);
+	}
+}
+
+/* Tables are listed for SELECT statements only. */
+LinkedSql
+parse_linked_sql(const char *sql)
+{
+	LinkedSql parsed = {.text = pstrdup(sql)};
+	Search search = {NIL, NIL, NIL};
+	bool all_searched = true;
+	ListCell *cell;
+
+	parsed.statements = cut_suffixes(parsed.text, &search.suffixes);
+	foreach(cell, parsed.statements)
+	{
+		Node *statement = lfirst_node(RawStmt, cell)->stmt;
+
+		if (IsA(statement, SelectStmt))
+			(void) find_tables(statement, &search);
+		else
+			all_searched = false;
+	}
+	foreach(cell, search.suffixes)
+	{
+		Suffix *suffix = lfirst(cell);
+
+		if (all_searched && !suffix->claimed)
+			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+					errmsg("\"@%s\" does not follow the name of a table", suffix->link),
+					errhint("Write [schema.]table@link, then any alias."), internalerrquery(sql),
+					internalerrposition(pg_mbstrlen_with_len(sql, suffix->at_sign) + 1));
+	}
+	parsed.tables = search.tables;
+	return parsed;
+}

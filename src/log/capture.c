@@ -1,0 +1,329 @@
+/*
+ * capture.c
+ *		The trigger that records a table's changes.
+ *
+ * A user's trigger can change a row again before we fire for the first change,
+ * so each record has two stamps that give the true order within a transaction:
+ * one for when the old row went, and one for when the new row came.  Records
+ * with the same stamp happened in the order of firing.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/tableam.h"
+#include "catalog/partition.h"
+#include "catalog/pg_type.h"
+#include "commands/trigger.h"
+#include "storage/bufmgr.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "base/site.h"
+#include "base/triggers.h"
+#include "change/codec.h"
+#include "change/layout.h"
+#include "log/buffer.h"
+
+PG_FUNCTION_INFO_V1(repl_capture);
+
+typedef struct CapturedColumn
+{
+	int index; /* in the slots of the table or partition that fires */
+	bool pinned;
+	bool changed; /* in the update at hand */
+	Codec codec;
+} CapturedColumn;
+
+/* What one trigger records. */
+typedef struct Capture
+{
+	Oid trigger;
+	bool valid;
+	uint64 only_generation; /* if not 0, valid in that transaction alone */
+	bool has_row_types;		/* whose changes we are not told about by name */
+	MemoryContext context;
+	Oid relid;
+	Log log;
+	bool recording;
+	int64 history;
+	int width;
+	int last_index;
+	CapturedColumn *columns;
+	StringInfoData layout;
+	LogStream *stream;
+	uint64 stream_generation;
+} Capture;
+
+static HTAB *captures;
+static uint64 invalidations;
+
+static void
+invalidate_captures(Datum unused, Oid relid)
+{
+	HASH_SEQ_STATUS scan;
+	Capture *capture;
+
+	invalidations++;
+	hash_seq_init(&scan, captures);
+	while ((capture = hash_seq_search(&scan)) != NULL)
+		if (!OidIsValid(relid) || relid == capture->relid || capture->has_row_types ||
+			relid == log_signal_relation(&capture->log))
+			capture->valid = false;
+}
+
+/* Anyone can attach our function to a table, so its argument proves nothing. */
+static bool
+find_log(const TriggerData *trigger, Log *log)
+{
+	Oid relid = RelationGetRelid(trigger->tg_relation);
+
+	if (trigger->tg_trigger->tgnargs != 1 ||
+		!log_by_id(pg_strtoint32(trigger->tg_trigger->tgargs[0]), log))
+		return false;
+	return log->master == relid || (trigger->tg_relation->rd_rel->relispartition &&
+									list_member_oid(get_partition_ancestors(relid), log->master));
+}
+
+static void
+add_column(Capture *capture, Layout *layout, Relation rel, AttrNumber master_column, bool pinned)
+{
+	char *name = get_attname(capture->log.master, master_column, true);
+	AttrNumber attnum = name ? get_attnum(capture->relid, name) : InvalidAttrNumber;
+	CapturedColumn *column = &capture->columns[capture->width];
+	Form_pg_attribute attribute;
+	ListCell *cell;
+
+	if (attnum <= 0)
+		return; /* dropped since a reader asked for it */
+	attribute = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+	layout_add(layout, name, master_column, attribute->atttypid, attribute->atttypmod);
+	column->index = attnum - 1;
+	column->pinned = pinned;
+	codec_init(&column->codec, attribute->atttypid, attribute->atttypmod,
+			   layout->columns[capture->width++].binary, layout->encoding);
+	capture->last_index = Max(capture->last_index, column->index);
+	foreach(cell, type_components(attribute->atttypid))
+		capture->has_row_types |= type_is_rowtype(lfirst_oid(cell));
+}
+
+static void
+build_capture(Capture *capture, const TriggerData *trigger)
+{
+	MemoryContext context = capture->context;
+	MemoryContext caller;
+	LogDemand demand = {0};
+	Layout *layout;
+	int attnum = -1;
+
+	if (context == NULL)
+		context = AllocSetContextCreate(CacheMemoryContext, "repl capture", ALLOCSET_SMALL_SIZES);
+	MemoryContextReset(context);
+	*capture = (Capture){.trigger = trigger->tg_trigger->tgoid,
+						 .context = context,
+						 .relid = RelationGetRelid(trigger->tg_relation)};
+	if (find_log(trigger, &capture->log))
+		demand = log_demand(capture->log.id);
+
+	/* Nobody will tell us if an uncommitted reader aborts. */
+	capture->only_generation = demand.tentative ? buffer_generation : 0;
+	capture->recording = demand.readers != NIL;
+	capture->history = site_history();
+	layout = layout_create(bms_num_members(demand.wanted), GetDatabaseEncoding());
+
+	caller = MemoryContextSwitchTo(context);
+	capture->columns = palloc(bms_num_members(demand.wanted) * sizeof(CapturedColumn));
+	while ((attnum = bms_next_member(demand.wanted, attnum)) >= 0)
+		add_column(capture, layout, trigger->tg_relation, (AttrNumber) attnum,
+				   bms_is_member(attnum, demand.pinned));
+	initStringInfo(&capture->layout);
+	layout_write(&capture->layout, layout);
+	MemoryContextSwitchTo(caller);
+}
+
+static Capture *
+get_capture(const TriggerData *trigger)
+{
+	static Capture *capture;
+
+	if (capture == NULL || capture->trigger != trigger->tg_trigger->tgoid)
+	{
+		bool found;
+
+		if (captures == NULL)
+		{
+			HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(Capture)};
+
+			captures = hash_create("repl captures", 64, &control, HASH_ELEM | HASH_BLOBS);
+			CacheRegisterRelcacheCallback(invalidate_captures, 0);
+		}
+		capture = hash_search(captures, &trigger->tg_trigger->tgoid, HASH_ENTER, &found);
+		if (!found)
+			*capture = (Capture){.trigger = trigger->tg_trigger->tgoid};
+	}
+	if (!capture->valid || (capture->only_generation && capture->only_generation != buffer_generation))
+	{
+		uint64 before = invalidations;
+
+		/*
+		 * What we build is good for this row in any case: a reader that came
+		 * meanwhile waits for our transaction.
+		 */
+		build_capture(capture, trigger);
+		capture->valid = invalidations == before;
+	}
+	return capture;
+}
+
+/* Only a later command can touch the key of a row that this command removed. */
+static uint64
+old_row_stamp(HeapTuple tuple)
+{
+	return 2 * (uint64) HeapTupleHeaderGetCmax(tuple->t_data) + 1;
+}
+
+/*
+ * A command can take a key that a later, nested one has freed, so its own number
+ * will not do.  The row came just before the command that has superseded it or,
+ * if none has, after everything so far.
+ */
+static uint64
+new_row_stamp(HeapTuple tuple, TupleTableSlot *slot)
+{
+	uint64 stamp = 2 * (uint64) GetCurrentCommandId(false) + 1;
+	HeapTupleHeader header = tuple->t_data;
+	Buffer buffer;
+
+	if (header->t_infomask & HEAP_XMAX_INVALID)
+		return stamp;
+	buffer = TTS_IS_BUFFERTUPLE(slot) ? ((BufferHeapTupleTableSlot *) slot)->buffer : InvalidBuffer;
+	if (BufferIsValid(buffer))
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	if (!HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask) &&
+		TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(header)))
+		stamp = old_row_stamp(tuple) - 1;
+	if (BufferIsValid(buffer))
+		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	return stamp;
+}
+
+/* Compares stored bytes, so that an untouched TOAST value is never fetched. */
+static bool
+find_changes(Capture *capture, const TupleTableSlot *old, const TupleTableSlot *new,
+			 bool *pinned_changed)
+{
+	bool any = false;
+
+	for (int i = 0; i < capture->width; i++)
+	{
+		CapturedColumn *column = &capture->columns[i];
+		int index = column->index;
+
+		if (old->tts_isnull[index] || new->tts_isnull[index])
+			column->changed = old->tts_isnull[index] != new->tts_isnull[index];
+		else
+			column->changed = !datumIsEqual(old->tts_values[index], new->tts_values[index],
+											column->codec.typbyval, column->codec.typlen);
+		any |= column->changed;
+		*pinned_changed |= column->changed && column->pinned;
+	}
+	return any;
+}
+
+static inline void
+write_column(StringInfo out, CapturedColumn *column, const TupleTableSlot *slot, bool present)
+{
+	if (present)
+		codec_encode(&column->codec, out, slot->tts_values[column->index],
+					 slot->tts_isnull[column->index]);
+	else
+		write_field_length(out, FIELD_ABSENT);
+}
+
+static void
+record_change(Capture *capture, const TriggerData *trigger)
+{
+	bool insert = TRIGGER_FIRED_BY_INSERT(trigger->tg_event);
+	TupleTableSlot *old = insert ? NULL : trigger->tg_trigslot;
+	TupleTableSlot *new = insert ? trigger->tg_trigslot : trigger->tg_newslot;
+	ChangeKind kind = TRIGGER_FIRED_BY_DELETE(trigger->tg_event) ? CHANGE_DELETE
+					  : insert									 ? CHANGE_INSERT
+																 : CHANGE_UPDATE;
+	bool pinned_changed = false;
+	StringInfo out;
+
+	if (kind != CHANGE_INSERT)
+		slot_getsomeattrs(old, capture->last_index + (capture->width > 0));
+	if (kind != CHANGE_DELETE)
+		slot_getsomeattrs(new, capture->last_index + (capture->width > 0));
+	if (kind == CHANGE_UPDATE && !find_changes(capture, old, new, &pinned_changed))
+		return;
+
+	if (capture->stream_generation != buffer_generation)
+		capture->stream = buffer_stream(&capture->log, capture->history, &capture->layout);
+	capture->stream_generation = buffer_generation;
+	out = buffer_start_record(capture->stream, kind);
+	write_number(out, insert ? 0 : old_row_stamp(trigger->tg_trigtuple));
+	write_number(out, kind == CHANGE_DELETE
+						  ? 0
+						  : new_row_stamp(insert ? trigger->tg_trigtuple : trigger->tg_newtuple, new));
+	write_byte(out, kind);
+	for (int i = 0; i < capture->width && kind != CHANGE_INSERT; i++)
+		write_column(out, &capture->columns[i], old, capture->columns[i].pinned);
+	for (int i = 0; i < capture->width && kind != CHANGE_DELETE; i++)
+	{
+		CapturedColumn *column = &capture->columns[i];
+
+		write_column(out, column, new,
+					 insert || column->changed || (pinned_changed && !column->pinned));
+	}
+	buffer_end_record();
+}
+
+/*
+ * Partitions fire before the truncation and the master after it, so that a
+ * truncation of the whole supersedes the gaps of its parts.
+ */
+static void
+record_truncation(const TriggerData *trigger)
+{
+	Log log;
+
+	if (!find_log(trigger, &log))
+		return;
+	if (RelationGetRelid(trigger->tg_relation) != log.master)
+		log_mark_gap(&log, InvalidAttrNumber, "a partition was truncated");
+	else if (partition_tree_is_empty(log.master))
+		log_mark_truncation(&log);
+	else
+		log_mark_gap(&log, InvalidAttrNumber, "a trigger wrote to it during TRUNCATE");
+}
+
+Datum
+repl_capture(PG_FUNCTION_ARGS)
+{
+	TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (CALLED_AS_TRIGGER(fcinfo) && TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
+		record_truncation(trigger);
+	else if (CALLED_AS_TRIGGER(fcinfo) && TRIGGER_FIRED_AFTER(trigger->tg_event) &&
+			 TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
+	{
+		Capture *capture;
+
+		/* Stamps come from heap tuples.  No log is read while it has other partitions. */
+		if (trigger->tg_relation->rd_tableam != GetHeapamTableAmRoutine())
+			return PointerGetDatum(NULL);
+		capture = get_capture(trigger);
+		if (capture->recording)
+			record_change(capture, trigger);
+	}
+	else
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("repl.capture() must be fired after a row change or by TRUNCATE"),
+				errhint("Use repl.create_log()."));
+	return PointerGetDatum(NULL);
+}

@@ -1,0 +1,31 @@
+/*
+ * position.h
+ *		How far a reader has read: which transactions had ended by then.
+ */
+#ifndef REPL_POSITION_H
+#define REPL_POSITION_H
+
+#include "utils/snapshot.h"
+#include "utils/uuid.h"
+
+#include "base/catalog.h"
+
+typedef struct Position
+{
+	uint64 next_xid; /* this transaction and all later ones are unseen */
+	uint64 *running; /* and so are these earlier ones, sorted */
+	int nrunning;
+	uint64 own_xid; /* the reader's own transaction, or 0 */
+	int32 own_parts; /* how many of its log rows are seen */
+} Position;
+
+/* What position_from_row expects, selected from repl.position_data p. */
+#define POSITION_COLUMNS "p.next_xid, p.running, p.own_xid, p.own_parts"
+
+extern Position *position_from_row(CatalogRow columns);
+extern bool position_sees(const Position *position, uint64 xid, int32 part);
+extern bool snapshot_reaches(Snapshot snapshot, const Position *position);
+extern pg_uuid_t position_issue(int32 reader, Snapshot snapshot);
+extern int compare_xids(const void *a, const void *b);
+
+#endif

@@ -1,0 +1,43 @@
+/*
+ * reader.h
+ *		Those for whom logs keep changes.
+ */
+#ifndef REPL_LOG_READER_H
+#define REPL_LOG_READER_H
+
+#include "log/position.h"
+#include "log/storage.h"
+
+typedef struct ReaderName
+{
+	const char *name; /* unique among all sites */
+	const char *site; /* these two are for people */
+	const char *label;
+} ReaderName;
+
+/* What a reader needs of one log; see LogDemand. */
+typedef struct LogNeed
+{
+	Log log;
+	Bitmapset *wanted;
+	Bitmapset *pinned;
+} LogNeed;
+
+typedef struct Reader
+{
+	int32 id;			/* 0 until registered */
+	Position *position; /* where it can carry on, if anywhere */
+	const char *why_not;
+	bool just_registered;
+	int32 predecessor;
+} Reader;
+
+extern Reader reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *token);
+extern void reader_register(Reader *reader, const ReaderName *name, const char *signature,
+							const List *needs, const pg_uuid_t *token);
+extern void reader_confirm(const char *name, const pg_uuid_t *token);
+extern bool reader_drop(const char *name);
+extern void readers_drop_of_log(int32 log);
+extern List *log_positions(int32 log, int32 reader, Snapshot snapshot);
+
+#endif

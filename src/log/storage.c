@@ -1,0 +1,365 @@
+/*
+ * storage.c
+ *		The tables that hold a log.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/heaptoast.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/indexing.h"
+#include "lib/qunique.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/fmgroids.h"
+#include "utils/pg_lsn.h"
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "base/site.h"
+#include "change/bytes.h"
+#include "log/position.h"
+#include "log/storage.h"
+
+/* The columns of repl.log_row, from 0. */
+enum
+{
+	ROW_XID,
+	ROW_HISTORY,
+	ROW_LSN,
+	ROW_PART,
+	ROW_CHANGES,
+	ROW_KIND,
+	ROW_DATA,
+	ROW_WIDTH
+};
+
+/* Column numbers in repl.log_data and repl.reader_log_data. */
+#define Anum_log_id 1
+#define Anum_log_master 2
+#define Anum_log_active_segment 3
+#define Anum_reader_log_reader 1
+#define Anum_reader_log_log 2
+#define Anum_reader_log_wanted 3
+#define Anum_reader_log_pinned 4
+
+typedef struct SegmentScan
+{
+	const List *positions;
+	int64 history;
+	IndexScanDesc index_scan[2]; /* for one transaction, and for all from one on */
+	TupleTableSlot *slot;
+	LogVisitor visit;
+	void *argument;
+} SegmentScan;
+
+static char *
+segment_name(int32 id, int segment)
+{
+	return psprintf("log_%d_%d", id, segment);
+}
+
+/* Being of our type makes the tables go with the extension, yet be dumped. */
+void
+log_storage_create(int32 id)
+{
+	for (int i = 0; i < LOG_SEGMENTS; i++)
+	{
+		char *name = segment_name(id, i);
+
+		catalog_command("CREATE TABLE repl.%s OF repl.log_row USING heap WITH"
+						" (toast_tuple_target = %d, autovacuum_enabled = off);"
+						"ALTER TABLE repl.%s ALTER data SET STORAGE EXTERNAL;"
+						"CREATE INDEX %s_xid ON repl.%s (xid) WITH (deduplicate_items = off)",
+						name, (int) TOAST_TUPLE_TARGET_MAIN, name, name, name);
+		catalog_revoke_all(catalog_relation(name));
+	}
+}
+
+void
+log_storage_drop(int32 id)
+{
+	for (int i = 0; i < LOG_SEGMENTS; i++)
+		if (OidIsValid(catalog_find_relation(segment_name(id, i))))
+			catalog_command("DROP TABLE repl.%s", segment_name(id, i));
+}
+
+static SysScanDesc
+scan_catalog(Relation rel, AttrNumber column, int32 value, Snapshot snapshot)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(value));
+	return systable_beginscan(rel, catalog_relation(psprintf("%s_pkey", RelationGetRelationName(rel))),
+							  true, snapshot, 1, &key);
+}
+
+static Datum
+catalog_column(Relation rel, HeapTuple tuple, AttrNumber column)
+{
+	bool isnull;
+
+	return heap_getattr(tuple, column, RelationGetDescr(rel), &isnull);
+}
+
+/* Whether there is such a log now. */
+bool
+log_by_id(int32 id, Log *log)
+{
+	Relation rel = table_open(catalog_relation("log_data"), AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	SysScanDesc scan = scan_catalog(rel, Anum_log_id, id, snapshot);
+	HeapTuple tuple = systable_getnext(scan);
+
+	if (tuple)
+	{
+		log->id = id;
+		log->master = DatumGetObjectId(catalog_column(rel, tuple, Anum_log_master));
+		log->active = DatumGetInt32(catalog_column(rel, tuple, Anum_log_active_segment)) != 0;
+		for (int i = 0; i < LOG_SEGMENTS; i++)
+			log->segments[i] = catalog_relation(segment_name(id, i));
+	}
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(rel, AccessShareLock);
+	return tuple != NULL;
+}
+
+static Bitmapset *
+add_columns(Bitmapset *columns, Datum datum)
+{
+	ArrayType *array = DatumGetArrayTypeP(datum);
+	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+
+	for (int i = 0; i < count; i++)
+		columns = bms_add_member(columns, ((int32 *) ARR_DATA_PTR(array))[i]);
+	return columns;
+}
+
+/* Counts in readers that are still being added or removed. */
+LogDemand
+log_demand(int32 id)
+{
+	Relation rel = table_open(catalog_relation("reader_log_data"), AccessShareLock);
+	LogDemand demand = {0};
+	SnapshotData dirty;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	InitDirtySnapshot(dirty);
+	scan = scan_catalog(rel, Anum_reader_log_log, id, &dirty);
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		demand.tentative |= TransactionIdIsValid(dirty.xmin);
+		demand.readers = lappend_int(demand.readers,
+									 DatumGetInt32(catalog_column(rel, tuple, Anum_reader_log_reader)));
+		demand.wanted = add_columns(demand.wanted, catalog_column(rel, tuple, Anum_reader_log_wanted));
+		demand.pinned = add_columns(demand.pinned, catalog_column(rel, tuple, Anum_reader_log_pinned));
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return demand;
+}
+
+/* Invalidating this relation makes writers look at the log and its demand again. */
+Oid
+log_signal_relation(const Log *log)
+{
+	return log->segments[0];
+}
+
+/*
+ * A purge locks one segment at a time, so a writer need not wait for it.  NULL
+ * if this transaction has dropped the log.
+ */
+static Relation
+open_for_writing(const Log *log)
+{
+	for (int i = 0; i < LOG_SEGMENTS; i++)
+	{
+		Oid segment = log->segments[(log->active + i) % LOG_SEGMENTS];
+
+		if (ConditionalLockRelationOid(segment, RowExclusiveLock))
+			return try_table_open(segment, NoLock);
+	}
+	return try_table_open(log->segments[log->active], RowExclusiveLock);
+}
+
+/*
+ * We still hold the locks on the rows that these changes touched.  Whoever
+ * changes one of them next does so after our commit record, and so draws a
+ * later LSN.
+ */
+void
+log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 changes, bytea *data)
+{
+	Relation rel = open_for_writing(log);
+	bool toasted = VARSIZE(data) > LOG_ROW_CAPACITY;
+	bool nulls[ROW_WIDTH] = {0};
+	Datum values[ROW_WIDTH];
+	HeapTuple tuple;
+
+	if (rel == NULL)
+		return;
+	values[ROW_XID] = UInt64GetDatum(U64FromFullTransactionId(GetTopFullTransactionId()));
+	values[ROW_HISTORY] = Int64GetDatum(history);
+	values[ROW_LSN] = LSNGetDatum(GetXLogInsertRecPtr());
+	values[ROW_PART] = Int32GetDatum(part);
+	values[ROW_CHANGES] = Int32GetDatum(changes);
+	values[ROW_KIND] = CharGetDatum((char) kind);
+	values[ROW_DATA] = PointerGetDatum(data);
+	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
+	if (toasted)
+		PushActiveSnapshot(GetTransactionSnapshot());
+	CatalogTupleInsert(rel, tuple);
+	if (toasted)
+		PopActiveSnapshot();
+	heap_freetuple(tuple);
+	table_close(rel, NoLock);
+}
+
+/* Whether some position has yet to see the log row in the slot. */
+static bool
+is_unseen(TupleTableSlot *slot, int64 history, const List *positions)
+{
+	ListCell *cell;
+
+	slot_getallattrs(slot);
+	if (memchr(slot->tts_isnull, true, ROW_WIDTH))
+		report_damaged_data("A log row has a null column.");
+	if (DatumGetInt64(slot->tts_values[ROW_HISTORY]) != history)
+		return false;
+	foreach(cell, positions)
+		if (!position_sees(lfirst(cell), DatumGetUInt64(slot->tts_values[ROW_XID]),
+						   DatumGetInt32(slot->tts_values[ROW_PART])))
+			return true;
+	return false;
+}
+
+static LogRow
+log_row_in(const TupleTableSlot *slot)
+{
+	const Datum *values = slot->tts_values;
+
+	return (LogRow){.order = {DatumGetLSN(values[ROW_LSN]),
+							  (TransactionId) DatumGetUInt64(values[ROW_XID]),
+							  DatumGetInt32(values[ROW_PART])},
+					.kind = DatumGetChar(values[ROW_KIND]),
+					.changes = DatumGetInt32(values[ROW_CHANGES]),
+					.data = values[ROW_DATA]};
+}
+
+static bool
+visit_transactions(const SegmentScan *scan, uint64 xid, bool and_later)
+{
+	IndexScanDesc index_scan = scan->index_scan[and_later];
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, and_later ? BTGreaterEqualStrategyNumber : BTEqualStrategyNumber,
+				and_later ? F_XID8GE : F_XID8EQ, UInt64GetDatum(xid));
+	index_rescan(index_scan, &key, 1, NULL, 0);
+	while (index_getnext_slot(index_scan, ForwardScanDirection, scan->slot))
+	{
+		LogRow row;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!is_unseen(scan->slot, scan->history, scan->positions))
+			continue;
+		row = log_row_in(scan->slot);
+		if (!scan->visit(&row, scan->argument))
+			return false;
+	}
+	return true;
+}
+
+/* The work follows what is unseen, however old the oldest running transaction is. */
+static bool
+visit_unseen(const SegmentScan *scan)
+{
+	uint64 next_xid = PG_UINT64_MAX;
+	uint64 *running;
+	size_t count = 0;
+	ListCell *cell;
+
+	foreach(cell, scan->positions)
+	{
+		next_xid = Min(next_xid, ((Position *) lfirst(cell))->next_xid);
+		count += ((Position *) lfirst(cell))->nrunning;
+	}
+	running = palloc(count * sizeof(uint64));
+	count = 0;
+	foreach(cell, scan->positions)
+	{
+		Position *position = lfirst(cell);
+
+		for (int i = 0; i < position->nrunning && position->running[i] < next_xid; i++)
+			running[count++] = position->running[i];
+	}
+	qsort(running, count, sizeof(uint64), compare_xids);
+	count = qunique(running, count, sizeof(uint64), compare_xids);
+
+	for (size_t i = 0; i < count; i++)
+		if (!visit_transactions(scan, running[i], false))
+			return false;
+	return visit_transactions(scan, next_xid, true);
+}
+
+/*
+ * Visits the rows that the snapshot sees and some position does not, in no
+ * particular order.  Returns whether it got to the end.
+ */
+bool
+segment_scan(Oid segment, const List *positions, Snapshot snapshot, LogVisitor visit,
+			 void *argument)
+{
+	Relation rel = table_open(segment, AccessShareLock);
+	Relation index = index_open(catalog_relation(psprintf("%s_xid", RelationGetRelationName(rel))),
+								AccessShareLock);
+	SegmentScan scan = {.positions = positions,
+						.history = site_history(),
+						.slot = table_slot_create(rel, NULL),
+						.visit = visit,
+						.argument = argument};
+	bool finished;
+
+	for (int i = 0; i < (int) lengthof(scan.index_scan); i++)
+		scan.index_scan[i] = index_beginscan(rel, index, snapshot, NULL, 1, 0);
+	finished = visit_unseen(&scan);
+	for (int i = 0; i < (int) lengthof(scan.index_scan); i++)
+		index_endscan(scan.index_scan[i]);
+	ExecDropSingleTupleTableSlot(scan.slot);
+
+	/* Positions, not locks, keep a purge from taking what is needed. */
+	index_close(index, AccessShareLock);
+	table_close(rel, AccessShareLock);
+	return finished;
+}
+
+/* The same for both segments, the older first. */
+void
+log_scan(const Log *log, const List *positions, Snapshot snapshot, LogVisitor visit, void *argument)
+{
+	for (int i = 1; i <= LOG_SEGMENTS; i++)
+		if (!segment_scan(log->segments[(log->active + i) % LOG_SEGMENTS], positions, snapshot, visit,
+						  argument))
+			return;
+}
+
+/* Deletes the rows that segment_scan would pass over.  One backend at a time may. */
+void
+segment_delete_seen(Oid segment, const List *positions, Snapshot snapshot)
+{
+	Relation rel = table_open(segment, RowExclusiveLock);
+	TupleTableSlot *slot = table_slot_create(rel, NULL);
+	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+	int64 history = site_history();
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
+		if (!is_unseen(slot, history, positions))
+			simple_table_tuple_delete(rel, &slot->tts_tid, snapshot);
+	table_endscan(scan);
+	ExecDropSingleTupleTableSlot(slot);
+	table_close(rel, NoLock);
+}

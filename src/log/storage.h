@@ -1,0 +1,84 @@
+/*
+ * storage.h
+ *		The tables that hold a log.
+ *
+ * A log has two segments.  Writers fill one while the other waits for its last
+ * reader, to be emptied by truncation.
+ */
+#ifndef REPL_LOG_STORAGE_H
+#define REPL_LOG_STORAGE_H
+
+#include "access/xlogdefs.h"
+#include "nodes/bitmapset.h"
+#include "nodes/pg_list.h"
+#include "utils/snapshot.h"
+
+#define LOG_SEGMENTS 2
+
+/* The most data with which a log row fits a page. */
+#define LOG_ROW_CAPACITY (BLCKSZ - 128)
+
+typedef struct Log
+{
+	int32 id;
+	Oid master;
+	Oid segments[LOG_SEGMENTS];
+	int active; /* the segment that writers try first */
+} Log;
+
+/* What a log's readers need recorded, as the master's column numbers. */
+typedef struct LogDemand
+{
+	List *readers;
+	bool tentative; /* one of them has not committed yet */
+	Bitmapset *wanted;
+	Bitmapset *pinned; /* always recorded; if one changes, so are all wanted */
+} LogDemand;
+
+typedef enum LogRowKind
+{
+	LOG_CHANGES = 'c',	/* a layout, then for each change two stamps and the change */
+	LOG_INSERTS = 'i',	/* the same, all inserts */
+	LOG_TRUNCATE = 't', /* the master became empty */
+	LOG_GAP = 'g'		/* a column's number or 0 for all, and why changes are missing */
+} LogRowKind;
+
+/* Where a log row stands among those that touch the same rows of the master. */
+typedef struct LogOrder
+{
+	XLogRecPtr lsn;
+	TransactionId xid;
+	int32 part;
+} LogOrder;
+
+typedef struct LogRow
+{
+	LogOrder order;
+	LogRowKind kind;
+	int32 changes;
+	Datum data;
+} LogRow;
+
+/* Returns whether to go on. */
+typedef bool (*LogVisitor)(const LogRow *row, void *argument);
+
+static inline bool
+log_order_precedes(const LogOrder *a, const LogOrder *b)
+{
+	return a->xid == b->xid ? a->part < b->part : a->lsn < b->lsn;
+}
+
+extern void log_storage_create(int32 id);
+extern void log_storage_drop(int32 id);
+extern bool log_by_id(int32 id, Log *log);
+extern LogDemand log_demand(int32 id);
+extern Oid log_signal_relation(const Log *log);
+extern void log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 changes,
+					   bytea *data);
+extern bool segment_scan(Oid segment, const List *positions, Snapshot snapshot, LogVisitor visit,
+						 void *argument);
+extern void segment_delete_seen(Oid segment, const List *positions, Snapshot snapshot);
+extern void log_scan(const Log *log, const List *positions, Snapshot snapshot, LogVisitor visit,
+					 void *argument);
+
+#endif

@@ -1,0 +1,274 @@
+/*
+ * commands.c
+ *		Creating, changing and dropping views.
+ */
+#include "postgres.h"
+
+#include "catalog/catalog.h"
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/names.h"
+#include "mview/commands.h"
+#include "mview/definition.h"
+#include "mview/fetch.h"
+#include "mview/guard.h"
+#include "mview/refresh.h"
+#include "mview/table.h"
+
+PG_FUNCTION_INFO_V1(repl_create_mview);
+PG_FUNCTION_INFO_V1(repl_alter_mview);
+PG_FUNCTION_INFO_V1(repl_drop_mview);
+
+typedef enum Build
+{
+	BUILD_IMMEDIATE,
+	BUILD_DEFERRED,
+	BUILD_PREBUILT
+} Build;
+
+static const char *const build_names[] = {"immediate", "deferred", "prebuilt", NULL};
+
+enum
+{
+	CREATE_NAME,
+	CREATE_QUERY,
+	CREATE_METHOD,
+	CREATE_ON_COMMIT,
+	CREATE_BUILD,
+	CREATE_SCHEDULE,
+	CREATE_UPDATABLE,
+	CREATE_REWRITE,
+	CREATE_NEXT_DATE,
+	CREATE_TABLESPACE,
+	CREATE_STORAGE
+};
+
+enum
+{
+	ALTER_NAME,
+	ALTER_METHOD,
+	ALTER_ON_COMMIT,
+	ALTER_SCHEDULE,
+	ALTER_REWRITE,
+	ALTER_QUERY,
+	ALTER_CONSIDER_FRESH
+};
+
+void
+refuse_unsupported(bool given, const char *argument)
+{
+	if (given)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("argument \"%s\" is not supported in this release", argument), errhint("Leave it out."));
+}
+
+static bool
+flag_is_set(FunctionCallInfo fcinfo, int number)
+{
+	return !PG_ARGISNULL(number) && PG_GETARG_BOOL(number);
+}
+
+static bool
+text_is_set(FunctionCallInfo fcinfo, int number)
+{
+	return !PG_ARGISNULL(number) && optional_text_argument(fcinfo, number)[0] != '\0';
+}
+
+/* For method fast, this creates missing logs or fails. */
+static Answer *
+describe(Mview *mview)
+{
+	return fetch_description(mview, mview->method == METHOD_FAST ? WISH_PREPARATION : WISH_DESCRIPTION);
+}
+
+static Oid
+find_prebuilt_table(RangeVar *name)
+{
+	Oid relid = RangeVarGetRelidExtended(name, ShareRowExclusiveLock, 0, RangeVarCallbackOwnsRelation, NULL);
+	char kind = get_rel_relkind(relid);
+
+	if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
+		get_rel_namespace(relid) == get_namespace_oid(REPL_SCHEMA, false))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("%s cannot hold a materialized view", relation_sql_name(relid)),
+				errhint("Name an ordinary or partitioned table."));
+	if (mview_find(relid))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("%s is a materialized view already", relation_sql_name(relid)),
+				errhint("Change it with repl.alter_mview()."));
+	return relid;
+}
+
+/* Fails early, before the master is asked anything. */
+static void
+name_view(Mview *mview, RangeVar *name)
+{
+	Oid schema;
+
+	if (mview->prebuilt)
+		mview->relid = find_prebuilt_table(name);
+	schema = mview->prebuilt ? get_rel_namespace(mview->relid)
+							 : RangeVarGetAndCheckCreationNamespace(name, NoLock, NULL);
+	mview->owner = mview->prebuilt ? relation_owner(mview->relid) : GetUserId();
+	mview->label = quote_qualified_identifier(get_namespace_name(schema), name->relname);
+	if (isAnyTempNamespace(schema))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("materialized view \"%s\" cannot be temporary", name->relname),
+				errhint("Put it in another schema."));
+	if (!mview->prebuilt && OidIsValid(get_relname_relid(name->relname, schema)))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE), errmsg("relation %s already exists", mview->label),
+				errhint("Choose another name, or make the table a view with build => 'prebuilt'."));
+}
+
+static void
+store_query(Mview *mview, const Answer *description)
+{
+	mview->table_columns = mview->query_columns;
+	if (mview->prebuilt)
+		(void) table_mismatched_columns(mview, description->layout);
+	definition_store(mview);
+	mview_save(mview);
+
+	/* This fails if the view now depends on itself. */
+	(void) mviews_in_dependency_order(list_make1_oid(mview->relid), true);
+}
+
+Datum
+repl_create_mview(PG_FUNCTION_ARGS)
+{
+	RangeVar *name = parse_relation_name(text_argument(fcinfo, CREATE_NAME, "name"));
+	Build build = parse_keyword(text_argument(fcinfo, CREATE_BUILD, "build"), build_names, "build");
+	Mview mview = {.method = parse_keyword(text_argument(fcinfo, CREATE_METHOD, "method"), method_names, "method"),
+				   .prebuilt = build == BUILD_PREBUILT};
+	Answer *description;
+	List *columns;
+
+	PreventCommandIfReadOnly("repl.create_mview()");
+	refuse_unsupported(flag_is_set(fcinfo, CREATE_ON_COMMIT), "on_commit");
+	refuse_unsupported(text_is_set(fcinfo, CREATE_SCHEDULE), "schedule");
+	refuse_unsupported(flag_is_set(fcinfo, CREATE_UPDATABLE), "updatable");
+	refuse_unsupported(flag_is_set(fcinfo, CREATE_REWRITE), "rewrite");
+	refuse_unsupported(!PG_ARGISNULL(CREATE_NEXT_DATE), "next_date");
+	if (mview.prebuilt && (text_is_set(fcinfo, CREATE_TABLESPACE) || text_is_set(fcinfo, CREATE_STORAGE)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a prebuilt table keeps its tablespace and storage parameters"),
+				errhint("Change them with ALTER TABLE."));
+
+	name_view(&mview, name);
+	definition_set(&mview, text_argument(fcinfo, CREATE_QUERY, "query"));
+	description = describe(&mview);
+	columns = mview_column_definitions(&mview, description);
+	mview.query_columns = layout_names(description->layout);
+	if (!mview.prebuilt)
+		mview.relid = table_create(name, columns, optional_text_argument(fcinfo, CREATE_TABLESPACE),
+								   optional_text_argument(fcinfo, CREATE_STORAGE));
+	mview_insert(&mview);
+	store_query(&mview, description);
+	triggers_install(&guard_triggers, mview.id, mview.relid);
+	if (build == BUILD_IMMEDIATE)
+		refresh_completely(&mview, RELOAD_NEW_TABLE);
+	else if (build == BUILD_DEFERRED)
+	{
+		index_ensure(&mview, description);
+		mview_save(&mview);
+	}
+	PG_RETURN_OID(mview.relid);
+}
+
+/* The query is read with the privileges of the view's owner, who need not be the caller. */
+static void
+replace_query(Mview *mview, const char *query)
+{
+	SavedIdentity saved = identity_assume(mview->owner);
+	Mview before = *mview;
+	List *old_columns = mview->table_columns;
+	Answer *description;
+	List *columns;
+
+	definition_set(mview, query);
+	if (!before.link != !mview->link || (before.link && strcmp(before.link, mview->link) != 0))
+	{
+		mview_leave_master(&before);
+		mview->reads_as = NULL;
+	}
+	mview->position = NULL;
+	description = describe(mview);
+	columns = mview_column_definitions(mview, description);
+	mview->table_columns = mview->query_columns = layout_names(description->layout);
+	index_drop_if_stale(mview, description);
+	if (!mview->prebuilt)
+		table_reshape(mview, old_columns, columns);
+	store_query(mview, description);
+	identity_restore(saved);
+}
+
+Datum
+repl_alter_mview(PG_FUNCTION_ARGS)
+{
+	char *method = optional_text_argument(fcinfo, ALTER_METHOD);
+	char *query = optional_text_argument(fcinfo, ALTER_QUERY);
+	Mview *mview;
+	bool followed;
+
+	PreventCommandIfReadOnly("repl.alter_mview()");
+	refuse_unsupported(flag_is_set(fcinfo, ALTER_ON_COMMIT), "on_commit");
+	refuse_unsupported(text_is_set(fcinfo, ALTER_SCHEDULE), "schedule");
+	refuse_unsupported(flag_is_set(fcinfo, ALTER_REWRITE), "rewrite");
+	refuse_unsupported(flag_is_set(fcinfo, ALTER_CONSIDER_FRESH), "consider_fresh");
+
+	mview = mview_lock(linitial_oid(mviews_named(fcinfo, "name", false)),
+					   query ? AccessExclusiveLock : RowExclusiveLock);
+	followed = mview->position != NULL;
+	if (method)
+		mview->method = parse_keyword(method, method_names, "method");
+	if (!mview_follows_log(mview))
+		mview_leave_master(mview);
+	if (query)
+		replace_query(mview, query);
+	else if (method && mview->method == METHOD_FAST)
+		(void) describe(mview);
+	mview_save(mview);
+
+	/* Without a position, a view that must be fast could not be refreshed. */
+	if (query || (method && mview->method == METHOD_FAST && mview->populated && !followed))
+		refresh_completely(mview, RELOAD_NONE);
+	PG_RETURN_VOID();
+}
+
+/* Removes all of a view but its table and triggers. */
+void
+mview_forget(Mview *mview)
+{
+	mview_leave_master(mview);
+	mview_delete(mview);
+	definition_drop(mview);
+}
+
+void
+mview_drop(Oid relid, bool preserve_table, bool cascade)
+{
+	Mview *mview = mview_lock(relid, AccessExclusiveLock);
+
+	mview_forget(mview);
+	if (preserve_table || mview->prebuilt)
+	{
+		triggers_remove(&guard_triggers, mview->id, relid);
+		index_drop_row_hash(mview);
+	}
+	else
+		run_command("DROP TABLE %s %s", mview->label, cascade ? "CASCADE" : "");
+}
+
+Datum
+repl_drop_mview(PG_FUNCTION_ARGS)
+{
+	PreventCommandIfReadOnly("repl.drop_mview()");
+	mview_drop(linitial_oid(mviews_named(fcinfo, "name", false)),
+			   DatumGetBool(required_argument(fcinfo, 1, "preserve_table")), false);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,16 @@
+/*
+ * complete.h
+ *		Running a view's query.
+ */
+#ifndef REPL_MVIEW_COMPLETE_H
+#define REPL_MVIEW_COMPLETE_H
+
+#include "nodes/parsenodes.h"
+
+#include "mview/protocol.h"
+
+extern Layout *query_layout(const Query *query, int encoding);
+extern double query_check(Query *rewritten);
+extern void query_send_rows(Query *rewritten, const Layout *layout, Batcher *batcher);
+
+#endif

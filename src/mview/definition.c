@@ -1,0 +1,223 @@
+/*
+ * definition.c
+ *		A view's query: reading it, storing it and getting it back.
+ *
+ * A remote query is kept as text, for the master to analyze.  A local one is
+ * kept as a real view, so that the server follows renames and dumps it:
+ *
+ *		SELECT * FROM (query) q WHERE repl.stored_query()
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "commands/view.h"
+#include "nodes/makefuncs.h"
+#include "parser/analyze.h"
+#include "parser/parser.h"
+#include "pgtime.h"
+#include "utils/builtins.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/names.h"
+#include "link/reference.h"
+#include "mview/definition.h"
+#include "mview/table.h"
+
+static RawStmt *
+only_select(const List *statements)
+{
+	RawStmt *raw = list_length(statements) == 1 ? linitial(statements) : NULL;
+	SelectStmt *select = raw && IsA(raw->stmt, SelectStmt) ? (SelectStmt *) raw->stmt : NULL;
+
+	if (select == NULL || select->intoClause || select->lockingClause)
+		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("a materialized view's query must be a single SELECT"),
+				errhint("Give one query, without INTO or a locking clause."));
+	return raw;
+}
+
+/* Makes an error's position point into the query instead of the user's statement. */
+static void
+point_into_query(void *sql)
+{
+	int position = geterrposition();
+
+	if (position > 0)
+	{
+		errposition(0);
+		internalerrposition(position);
+		internalerrquery(sql);
+	}
+}
+
+/* As a subquery, it can neither write nor have INTO, and its literals get a type. */
+static Query *
+analyze_as_subquery(Node *select, const char *sql, bool stored)
+{
+	ErrorContextCallback callback = {error_context_stack, point_into_query, unconstify(char *, sql)};
+	ColumnRef star = {.type = T_ColumnRef, .fields = list_make1(makeNode(A_Star)), .location = -1};
+	ResTarget all = {.type = T_ResTarget, .val = (Node *) &star, .location = -1};
+	RangeSubselect from = {.type = T_RangeSubselect, .subquery = select, .alias = makeAlias("q", NIL)};
+	SelectStmt wrapper = {.type = T_SelectStmt, .targetList = list_make1(&all), .fromClause = list_make1(&from)};
+	RawStmt raw = {.type = T_RawStmt, .stmt = (Node *) &wrapper};
+	Query *query;
+
+	if (stored)
+		wrapper.whereClause = (Node *) makeFuncCall(
+			list_make2(makeString(REPL_SCHEMA), makeString("stored_query")), NIL, COERCE_EXPLICIT_CALL, -1);
+	error_context_stack = &callback;
+	query = parse_analyze_fixedparams(&raw, sql, NULL, 0, NULL);
+	error_context_stack = callback.previous;
+	return query;
+}
+
+/* For a query that has come over a link. */
+Query *
+analyze_query(const char *sql)
+{
+	return analyze_as_subquery(only_select(raw_parser(sql, RAW_PARSE_DEFAULT))->stmt, sql, false);
+}
+
+/* The one link that all the tables are on, or NULL if all are local. */
+static const char *
+common_link(const List *tables)
+{
+	TableReference *first = tables ? linitial(tables) : NULL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		TableReference *other = lfirst(cell);
+
+		if (first->link == other->link || (first->link && other->link && strcmp(first->link, other->link) == 0))
+			continue;
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("tables \"%s\" and \"%s\" are at different sites", first->table->relname,
+					   other->table->relname),
+				errhint("Give every table the same @link, or make a view for each site and a local "
+						"view that combines them."));
+	}
+	return first ? first->link : NULL;
+}
+
+/* Gives the view a new query, in memory, under the current role and settings. */
+void
+definition_set(Mview *mview, const char *sql)
+{
+	LinkedSql parsed = parse_linked_sql(sql);
+	RawStmt *raw = only_select(parsed.statements);
+	const char *start = parsed.text + raw->stmt_location;
+
+	mview->query = sql;
+	mview->link = common_link(parsed.tables);
+	mview->remote_query = NULL;
+	mview->new_query = NULL;
+	mview->query_columns = NIL;
+	mview->search_path = pstrdup(namespace_search_path);
+	mview->time_zone = pstrdup(pg_get_timezone_name(session_timezone));
+	if (mview->link)
+		mview->remote_query = raw->stmt_len > 0 ? pnstrdup(start, raw->stmt_len) : start;
+	else
+		mview->new_query = analyze_as_subquery(raw->stmt, sql, true);
+}
+
+static char *
+stored_query_name(const Mview *mview)
+{
+	return psprintf("query_%d", mview->id);
+}
+
+void
+definition_drop(const Mview *mview)
+{
+	if (OidIsValid(catalog_find_relation(stored_query_name(mview))))
+		catalog_command("DROP VIEW repl.%s", stored_query_name(mview));
+}
+
+/* With security_invoker, the privileges that count are those of whoever owns the table then. */
+void
+definition_store(Mview *mview)
+{
+	CreateStmt *create = makeNode(CreateStmt);
+	SavedIdentity saved;
+	Oid view;
+
+	definition_drop(mview);
+	if (mview->new_query == NULL)
+		return;
+	if (isQueryUsingTempRelation(mview->new_query))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("materialized view %s cannot read a temporary table", mview->label),
+				errhint("Use a permanent table."));
+	create->relation = makeRangeVar(REPL_SCHEMA, stored_query_name(mview), -1);
+	create->tableElts = query_column_definitions(mview->new_query);
+	create->options = list_make1(makeDefElem("security_invoker", (Node *) makeString("true"), -1));
+
+	saved = identity_assume(catalog_owner());
+	view = DefineRelation(create, RELKIND_VIEW, InvalidOid, NULL, NULL).objectId;
+	CommandCounterIncrement();
+	StoreViewQuery(view, mview->new_query, false);
+	CommandCounterIncrement();
+	identity_restore(saved);
+	mview->new_query = NULL;
+}
+
+/* A copy, not rewritten. */
+Query *
+definition_local_query(const Mview *mview)
+{
+	Query *query = copyObject(mview->new_query);
+
+	if (query == NULL)
+	{
+		Oid relid = catalog_find_relation(stored_query_name(mview));
+		Relation view = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
+
+		if (view == NULL)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+					errmsg("the query of materialized view %s was dropped with something that it used",
+						   mview->label),
+					errhint("Give it again with repl.alter_mview(..., query => ...)."));
+		query = copyObject(get_view_query(view));
+		table_close(view, NoLock);
+	}
+	query->jointree->quals = NULL;
+	return query;
+}
+
+/* Naming the columns keeps those that the master gains out of a SELECT *. */
+char *
+definition_remote_query(const Mview *mview)
+{
+	return psprintf("SELECT %s FROM (%s\n) q",
+					mview->query_columns ? quote_identifier_list(mview->query_columns) : "*",
+					mview->remote_query);
+}
+
+/* The OIDs of the materialized views that a stored local query reads, also through views. */
+List *
+definition_mviews_read(const Mview *mview)
+{
+	List *relids = NIL;
+	ListCell *cell;
+
+	if (mview->link)
+		return NIL;
+	foreach(cell, catalog_query("WITH RECURSIVE used (relid) AS ("
+								"  SELECT $1"
+								"  UNION"
+								"  SELECT d.refobjid FROM used"
+								"  JOIN pg_class c ON c.oid = relid AND c.relkind = 'v'"
+								"  JOIN pg_rewrite r ON r.ev_class = relid AND r.ev_type = '1'"
+								"  JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid"
+								"   AND d.refclassid = c.tableoid)"
+								" SELECT DISTINCT m.mview FROM used, LATERAL ("
+								"  SELECT used.relid UNION SELECT pg_partition_ancestors(used.relid)"
+								"  UNION SELECT (pg_partition_tree(used.relid)).relid) family (relid)"
+								" JOIN repl.mview_data m ON m.mview = family.relid",
+								"o", catalog_find_relation(stored_query_name(mview))))
+		relids = lappend_oid(relids, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
+	return relids;
+}

@@ -1,0 +1,18 @@
+/*
+ * definition.h
+ *		A view's query: reading it, storing it and getting it back.
+ */
+#ifndef REPL_MVIEW_DEFINITION_H
+#define REPL_MVIEW_DEFINITION_H
+
+#include "mview/mview.h"
+
+extern void definition_set(Mview *mview, const char *sql);
+extern void definition_store(Mview *mview);
+extern void definition_drop(const Mview *mview);
+extern Query *definition_local_query(const Mview *mview);
+extern char *definition_remote_query(const Mview *mview);
+extern List *definition_mviews_read(const Mview *mview);
+extern Query *analyze_query(const char *sql);
+
+#endif

@@ -1,0 +1,225 @@
+/*
+ * fetch.c
+ *		Putting views' requests to their masters.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/site.h"
+#include "mview/definition.h"
+#include "mview/fetch.h"
+#include "mview/source.h"
+
+/* The stretch in which we work for one view. */
+typedef struct Turn
+{
+	SavedIdentity identity;
+	ErrorContextCallback callback;
+} Turn;
+
+typedef struct DescriptionSink
+{
+	Sink sink;
+	Answer answer;
+} DescriptionSink;
+
+Request
+mview_request(const Mview *mview, Wish wish, bool follow)
+{
+	return (Request){.wish = wish,
+					 .query = mview->link ? definition_remote_query(mview) : NULL,
+					 .time_zone = mview->time_zone,
+					 .follow = follow,
+					 .reader = {mview_reader_name(mview), site_name(), mview->label},
+					 .token = mview->position};
+}
+
+static void
+name_view(void *argument)
+{
+	const Mview *mview = argument;
+
+	if (mview->link && mview->query_columns && geterrcode() == ERRCODE_UNDEFINED_COLUMN)
+		errhint("If the master's columns have changed, give the view its query again with "
+				"repl.alter_mview(..., query => ...).");
+	if (mview->id != 0)
+		errcontext("materialized view %s", mview->label);
+}
+
+static void
+begin_turn(Turn *turn, Mview *mview)
+{
+	turn->identity = mview_assume_owner(mview);
+	turn->callback = (ErrorContextCallback){error_context_stack, name_view, mview};
+	error_context_stack = &turn->callback;
+}
+
+static void
+end_turn(const Turn *turn)
+{
+	error_context_stack = turn->callback.previous;
+	identity_restore(turn->identity);
+}
+
+/* Notes who holds the view's position.  Returns whether the master is to be told of it. */
+static bool
+needs_confirmation(const Fetch *fetch)
+{
+	Mview *mview = fetch->mview;
+	bool was_reader = mview->reads_as != NULL;
+
+	if (!fetch->request.follow)
+		return false;
+	mview->reads_as = mview->position ? GetUserNameFromId(mview->owner, false) : NULL;
+	return was_reader || mview->position;
+}
+
+static void
+fetch_local(const List *fetches)
+{
+	List *sources = NIL;
+	Snapshot snapshot;
+	ListCell *cell;
+	Turn turn;
+
+	foreach(cell, fetches)
+	{
+		Fetch *fetch = lfirst(cell);
+
+		begin_turn(&turn, fetch->mview);
+		sources = lappend(sources, source_prepare(definition_local_query(fetch->mview), &fetch->request,
+												  GetDatabaseEncoding()));
+		end_turn(&turn);
+	}
+	snapshot = sources_snapshot(sources);
+	foreach(cell, fetches)
+	{
+		Fetch *fetch = lfirst(cell);
+
+		begin_turn(&turn, fetch->mview);
+		(void) source_send(list_nth(sources, foreach_current_index(cell)), snapshot, fetch->sink);
+		if (needs_confirmation(fetch))
+			reader_confirm(fetch->request.reader.name, fetch->mview->position);
+		end_turn(&turn);
+	}
+	UnregisterSnapshot(snapshot);
+}
+
+/* The views have the same link and owner. */
+static void
+fetch_remote(const List *fetches)
+{
+	Mview *first = ((Fetch *) linitial(fetches))->mview;
+	List *requests = NIL;
+	List *to_confirm = NIL;
+	RemoteMaster master;
+	ListCell *cell;
+	Turn turn;
+
+	foreach(cell, fetches)
+		requests = lappend(requests, &((Fetch *) lfirst(cell))->request);
+	begin_turn(&turn, first);
+
+	/* Until it answers, any of several views may be what the master complains of. */
+	if (list_length(fetches) > 1)
+		error_context_stack = turn.callback.previous;
+	master = remote_start(first->link, requests);
+	end_turn(&turn);
+	foreach(cell, fetches)
+	{
+		Fetch *fetch = lfirst(cell);
+
+		begin_turn(&turn, fetch->mview);
+		remote_receive(&master, &fetch->request, fetch->sink);
+		if (master.obstacle == NULL && needs_confirmation(fetch))
+			to_confirm = lappend(to_confirm, fetch->mview);
+		end_turn(&turn);
+	}
+	remote_finish(&master);
+	if (to_confirm)
+		remote_confirm(master.link, to_confirm);
+}
+
+static bool
+share_connection(const Mview *a, const Mview *b)
+{
+	return b->link && a->owner == b->owner && strcmp(a->link, b->link) == 0;
+}
+
+/*
+ * Views that share a connection see one instant of their master.  So do the
+ * local ones, which come last and in the order given.
+ */
+void
+fetch_all(const List *fetches)
+{
+	List *waiting = list_copy(fetches);
+	List *local = NIL;
+
+	while (waiting)
+	{
+		Fetch *first = linitial(waiting);
+		List *group = NIL;
+		ListCell *cell;
+
+		if (first->mview->link == NULL)
+		{
+			local = lappend(local, first);
+			waiting = list_delete_first(waiting);
+			continue;
+		}
+		foreach(cell, waiting)
+			if (share_connection(first->mview, ((Fetch *) lfirst(cell))->mview))
+			{
+				group = lappend(group, lfirst(cell));
+				waiting = foreach_delete_current(waiting, cell);
+			}
+		fetch_remote(group);
+	}
+	if (local)
+		fetch_local(local);
+}
+
+static void
+keep_answer(Sink *sink, const Answer *answer)
+{
+	((DescriptionSink *) sink)->answer = *answer;
+}
+
+static void
+refuse_batch(Sink *sink, ByteReader batch)
+{
+	report_damaged_data("The master sent rows that were not asked for.");
+}
+
+static void
+ignore_end(Sink *sink)
+{
+}
+
+/* For WISH_DESCRIPTION and WISH_PREPARATION. */
+Answer *
+fetch_description(Mview *mview, Wish wish)
+{
+	DescriptionSink *description = palloc0(sizeof(DescriptionSink));
+	Fetch fetch = {mview, mview_request(mview, wish, false), &description->sink};
+
+	description->sink = (Sink){keep_answer, refuse_batch, ignore_end};
+	fetch_all(list_make1(&fetch));
+	return &description->answer;
+}
+
+/* Stops the master keeping changes for the view.  The caller saves the entry. */
+void
+mview_leave_master(Mview *mview)
+{
+	if (mview->reads_as && mview->link)
+		remote_leave(mview);
+	else if (mview->reads_as)
+		(void) reader_drop(mview_reader_name(mview));
+	mview->reads_as = NULL;
+	mview->position = NULL;
+}

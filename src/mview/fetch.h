@@ -1,0 +1,41 @@
+/*
+ * fetch.h
+ *		Putting views' requests to their masters.
+ */
+#ifndef REPL_MVIEW_FETCH_H
+#define REPL_MVIEW_FETCH_H
+
+#include "link/link.h"
+#include "mview/mview.h"
+#include "mview/protocol.h"
+
+typedef struct Fetch
+{
+	Mview *mview;
+	Request request;
+	Sink *sink; /* called as the view's owner; it keeps mview->position up to date */
+} Fetch;
+
+/* fetch.c */
+extern Request mview_request(const Mview *mview, Wish wish, bool follow);
+extern void fetch_all(const List *fetches);
+extern Answer *fetch_description(Mview *mview, Wish wish);
+extern void mview_leave_master(Mview *mview);
+
+/* What fetch.c needs of remote.c and plain.c. */
+typedef struct RemoteMaster
+{
+	Link *link;
+	const char *obstacle; /* why repl.serve() cannot be used, or NULL */
+	const char *cure;
+	bool borrowed_snapshot;
+} RemoteMaster;
+
+extern RemoteMaster remote_start(const char *link, const List *requests);
+extern void remote_receive(const RemoteMaster *master, const Request *request, Sink *sink);
+extern void remote_finish(const RemoteMaster *master);
+extern void remote_confirm(Link *link, const List *mviews);
+extern void remote_leave(const Mview *mview);
+extern void plain_receive(const RemoteMaster *master, const Request *request, Sink *sink);
+
+#endif

@@ -1,0 +1,150 @@
+/*
+ * guard.c
+ *		Refusing writes to a view, and following DDL on it.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_foreign_server.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/rel.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/ddl.h"
+#include "base/names.h"
+#include "link/definition.h"
+#include "mview/commands.h"
+#include "mview/guard.h"
+
+#define ALL_WRITES "BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE"
+
+PG_FUNCTION_INFO_V1(repl_refuse_write);
+
+/* The row trigger is for writes that come through a parent table, or from a subscription. */
+const TriggerFamily guard_triggers = {.prefix = "repl_mview_",
+									  .function = "refuse_write",
+									  .row_timing = "BEFORE",
+									  .root_statement = ALL_WRITES,
+									  .partition_statement = ALL_WRITES};
+
+static int32 being_truncated = 0;
+
+void
+guard_run_truncate(int32 mview, const char *sql)
+{
+	being_truncated = mview;
+	PG_TRY();
+	{
+		run_command("%s", sql);
+	}
+	PG_FINALLY();
+	{
+		being_truncated = 0;
+	}
+	PG_END_TRY();
+}
+
+Datum
+repl_refuse_write(PG_FUNCTION_ARGS)
+{
+	TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("repl.refuse_write() must be fired by a trigger"));
+	if (being_truncated == 0 || !TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event) ||
+		triggers_id_from_name(&guard_triggers, trigger->tg_trigger->tgname) != being_truncated)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("cannot change materialized view %s",
+					   relation_sql_name(RelationGetRelid(trigger->tg_relation))),
+				errhint("Change its master, then call repl.refresh()."));
+	return PointerGetDatum(NULL);
+}
+
+/* Without its position, the view's next refresh is complete. */
+static void
+forget_position(int32 id, const char *column)
+{
+	catalog_query("UPDATE repl.mview_data SET position = NULL"
+				  " WHERE id = $1 AND ($2 IS NULL OR $2 = ANY (table_columns))",
+				  "it", id, column);
+}
+
+static void
+follow_table_event(const DdlEvent *event, int32 id)
+{
+	switch (event->kind)
+	{
+		case DDL_COLUMN_RENAMED:
+			catalog_query("UPDATE repl.mview_data SET table_columns = array_replace(table_columns, $2, $3)"
+						  " WHERE id = $1",
+						  "itt", id, event->name, event->new_name);
+			break;
+		case DDL_COLUMN_REWRITTEN:
+		case DDL_COLUMN_DROPPED:
+			forget_position(id, event->name);
+			break;
+		case DDL_PARTITION_ADDED:
+			if (!partition_tree_is_empty(event->partition))
+				forget_position(id, NULL);
+			break;
+		case DDL_PARTITION_DETACHED:
+		case DDL_PERSISTENCE_CHANGED:
+		case DDL_TRIGGER_WEAKENED:
+		case DDL_TRIGGER_DROPPED:
+			forget_position(id, NULL);
+			break;
+		default:
+			break;
+	}
+	ddl_maintain_triggers(event, &guard_triggers, id);
+}
+
+/* Before the link goes, while its views can still tell their master. */
+static void
+drop_views_of_link(const DdlEvent *event)
+{
+	ForeignServer *server = link_find(event->name);
+	ListCell *cell;
+
+	if (server == NULL || !object_ownercheck(ForeignServerRelationId, server->serverid, GetUserId()))
+		return;
+	foreach(cell, catalog_query("SELECT mview FROM repl.mview_data WHERE link = $1 ORDER BY id", "t", event->name))
+	{
+		Mview *mview = mview_find(DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
+		SavedIdentity saved;
+
+		if (mview == NULL || mview->label == NULL)
+			continue;
+		if (!event->cascade)
+			ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+					errmsg("cannot drop link \"%s\" because materialized view %s uses it", event->name,
+						   mview->label),
+					errhint("Drop the view first, or pass cascade => true."));
+		ereport(NOTICE, errmsg("drop cascades to materialized view %s", mview->label));
+		saved = identity_assume(mview->owner);
+		mview_drop(mview->relid, false, true);
+		identity_restore(saved);
+	}
+}
+
+void
+mviews_follow_ddl(const List *events)
+{
+	ListCell *cell;
+	ListCell *id;
+
+	if (ddl_may_concern(events, &guard_triggers, "mview_data"))
+		foreach(cell, mviews_without_table())
+			mview_forget(lfirst(cell));
+	foreach(cell, events)
+	{
+		DdlEvent *event = lfirst(cell);
+
+		if (event->kind == DDL_SERVER_DROPPING)
+			drop_views_of_link(event);
+		foreach(id, ddl_affected_ids(event, &guard_triggers))
+			follow_table_event(event, lfirst_int(id));
+	}
+}

@@ -1,0 +1,188 @@
+/*
+ * mview.c
+ *		A materialized view's entry in our catalog.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#include "base/catalog.h"
+#include "base/names.h"
+#include "base/site.h"
+#include "mview/mview.h"
+
+#define SELECT_MVIEW                                                                               \
+	"SELECT id, mview, method, prebuilt, query, link, remote_query, search_path, time_zone,"       \
+	" query_columns, table_columns, key_index, position, reads_as::text,"                          \
+	" last_refresh IS NOT NULL FROM repl.mview_data m"
+
+const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
+
+static Mview *
+mview_from_row(CatalogRow row)
+{
+	Mview *mview = palloc(sizeof(Mview));
+
+	*mview = (Mview){.id = DatumGetInt32(row[0].value),
+					 .relid = DatumGetObjectId(row[1].value),
+					 .method = parse_keyword(row_text(row, 2), method_names, "method"),
+					 .prebuilt = DatumGetBool(row[3].value),
+					 .query = row_text(row, 4),
+					 .link = row_text(row, 5),
+					 .remote_query = row_text(row, 6),
+					 .search_path = row_text(row, 7),
+					 .time_zone = row_text(row, 8),
+					 .query_columns = row_text_list(row, 9),
+					 .table_columns = row_text_list(row, 10),
+					 .key_index = row_text(row, 11),
+					 .position = row[12].isnull ? NULL : DatumGetUUIDP(row[12].value),
+					 .reads_as = row_text(row, 13),
+					 .populated = DatumGetBool(row[14].value)};
+	if (get_rel_name(mview->relid))
+	{
+		mview->owner = relation_owner(mview->relid);
+		mview->label = relation_sql_name(mview->relid);
+	}
+	return mview;
+}
+
+/* NULL if the table is no view of ours. */
+Mview *
+mview_find(Oid relid)
+{
+	CatalogRow row = catalog_row(SELECT_MVIEW " WHERE mview = $1", "o", relid);
+
+	return row ? mview_from_row(row) : NULL;
+}
+
+static void
+report_not_a_view(Oid relid)
+{
+	ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			errmsg("%s is not a materialized view of repl", relation_sql_name(relid)),
+			errhint("See repl.mviews for those that are."));
+}
+
+/* The caller must own it. */
+Mview *
+mview_lookup(Oid relid)
+{
+	Mview *mview = mview_find(relid);
+
+	if (mview == NULL)
+		report_not_a_view(relid);
+	require_relation_owner(relid);
+	return mview;
+}
+
+/*
+ * The same, but keeping other refreshes and changes out until we commit.  The
+ * lock on the entry does that, which hinders neither readers nor vacuum.  A
+ * snapshot from before the latest refresh gets a serialization failure.
+ */
+Mview *
+mview_lock(Oid relid, LOCKMODE lockmode)
+{
+	List *rows;
+
+	require_relation_owner(relid);
+	LockRelationOid(relid, lockmode);
+	rows = catalog_query_at(GetTransactionSnapshot(), SELECT_MVIEW " WHERE mview = $1 FOR UPDATE", "o", relid);
+	if (rows == NIL && mview_find(relid))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("materialized view %s is newer than this transaction's snapshot",
+					   relation_sql_name(relid)));
+	if (rows == NIL)
+		report_not_a_view(relid);
+	return mview_from_row(linitial(rows));
+}
+
+/* The OIDs given by a function's first argument: a regclass, a name, or a list of names. */
+List *
+mviews_named(FunctionCallInfo fcinfo, const char *argument, bool list)
+{
+	List *relids = NIL;
+	ListCell *cell;
+	char *text;
+
+	if (get_fn_expr_argtype(fcinfo->flinfo, 0) == REGCLASSOID)
+		return list_make1_oid(DatumGetObjectId(required_argument(fcinfo, 0, argument)));
+	text = text_argument(fcinfo, 0, argument);
+	foreach(cell, list ? parse_relation_list(text) : list_make1(parse_relation_name(text)))
+		relids = lappend_oid(relids, RangeVarGetRelid(lfirst(cell), NoLock, false));
+	return relids;
+}
+
+/* The entries whose tables have been dropped. */
+List *
+mviews_without_table(void)
+{
+	List *mviews = NIL;
+	ListCell *cell;
+
+	foreach(cell, catalog_query(SELECT_MVIEW " WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = m.mview)", ""))
+		mviews = lappend(mviews, mview_from_row(lfirst(cell)));
+	return mviews;
+}
+
+/* Gives the view its ID. */
+void
+mview_insert(Mview *mview)
+{
+	CatalogRow row = catalog_row("INSERT INTO repl.mview_data (mview, method, prebuilt)"
+								 " VALUES ($1, $2, $3) RETURNING id",
+								 "otb", mview->relid, method_names[mview->method], mview->prebuilt);
+
+	mview->id = DatumGetInt32(row[0].value);
+}
+
+void
+mview_save(const Mview *mview)
+{
+	catalog_query("UPDATE repl.mview_data SET method = $2, query = $3, link = $4, remote_query = $5,"
+				  " search_path = $6, time_zone = $7, query_columns = $8, table_columns = $9,"
+				  " key_index = $10, position = $11, reads_as = $12 WHERE id = $1",
+				  "ittttttTTtut", mview->id, method_names[mview->method], mview->query, mview->link,
+				  mview->remote_query, mview->search_path, mview->time_zone, mview->query_columns,
+				  mview->table_columns, mview->key_index, mview->position, mview->reads_as);
+}
+
+void
+mview_delete(const Mview *mview)
+{
+	catalog_query("WITH history AS (DELETE FROM repl.refresh_data WHERE mview = $1)"
+				  " DELETE FROM repl.mview_data WHERE id = $1",
+				  "i", mview->id);
+}
+
+/* A copy of this database is another reader. */
+char *
+mview_reader_name(const Mview *mview)
+{
+	return psprintf("%s-%d", site_incarnation(), mview->id);
+}
+
+/* Other views neither cost the master's writers anything nor hold its log. */
+bool
+mview_follows_log(const Mview *mview)
+{
+	return mview->method == METHOD_FAST || mview->method == METHOD_FORCE;
+}
+
+/* For all code of the user's: the query, index expressions, constraints, triggers. */
+SavedIdentity
+mview_assume_owner(const Mview *mview)
+{
+	SavedIdentity saved = identity_assume(mview->owner);
+
+	/* Unless it is listed, the caller's temporary schema would come first. */
+	setting_pin("search_path", psprintf("%s%spg_temp", mview->search_path, mview->search_path[0] ? ", " : ""));
+	setting_pin("timezone", mview->time_zone);
+	settings_pin_text_formats();
+	return saved;
+}

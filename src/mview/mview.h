@@ -1,0 +1,60 @@
+/*
+ * mview.h
+ *		A materialized view's entry in our catalog.
+ */
+#ifndef REPL_MVIEW_H
+#define REPL_MVIEW_H
+
+#include "fmgr.h"
+#include "nodes/parsenodes.h"
+#include "storage/lockdefs.h"
+#include "utils/uuid.h"
+
+#include "base/identity.h"
+
+typedef enum Method
+{
+	METHOD_FAST,
+	METHOD_COMPLETE,
+	METHOD_FORCE,
+	METHOD_NEVER
+} Method;
+
+extern const char *const method_names[];
+
+/* See repl.mview_data.  One that is only being described has no ID. */
+typedef struct Mview
+{
+	int32 id;
+	Oid relid;
+	Oid owner;
+	const char *label; /* for messages */
+	Method method;
+	bool prebuilt;
+	const char *query;
+	const char *link;
+	const char *remote_query;
+	const char *search_path;
+	const char *time_zone;
+	List *query_columns;
+	List *table_columns;
+	const char *key_index;
+	pg_uuid_t *position;
+	const char *reads_as;
+	bool populated;
+	Query *new_query; /* a local query that is not stored yet */
+} Mview;
+
+extern Mview *mview_find(Oid relid);
+extern Mview *mview_lookup(Oid relid);
+extern Mview *mview_lock(Oid relid, LOCKMODE lockmode);
+extern List *mviews_named(FunctionCallInfo fcinfo, const char *argument, bool list);
+extern List *mviews_without_table(void);
+extern void mview_insert(Mview *mview);
+extern void mview_save(const Mview *mview);
+extern void mview_delete(const Mview *mview);
+extern char *mview_reader_name(const Mview *mview);
+extern bool mview_follows_log(const Mview *mview);
+extern SavedIdentity mview_assume_owner(const Mview *mview);
+
+#endif

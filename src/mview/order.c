@@ -1,0 +1,134 @@
+/*
+ * order.c
+ *		Which views need a refresh, and in what order.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+#include "base/names.h"
+#include "log/buffer.h"
+#include "log/definition.h"
+#include "log/position.h"
+#include "mview/definition.h"
+#include "mview/refresh.h"
+
+PG_FUNCTION_INFO_V1(repl_staleness);
+
+typedef struct Ordering
+{
+	const List *wanted;
+	bool nested;
+	List *path;
+	List *visited;
+	List *result;
+} Ordering;
+
+static void
+visit(Ordering *ordering, Oid relid)
+{
+	Mview *mview;
+	ListCell *cell;
+
+	check_stack_depth();
+	if (list_member_oid(ordering->path, relid))
+		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("materialized view %s depends on itself", relation_sql_name(relid)),
+				errhint("Change its query, or that of a view that it reads."));
+	if (list_member_oid(ordering->visited, relid))
+		return;
+	ordering->visited = lappend_oid(ordering->visited, relid);
+	ordering->path = lappend_oid(ordering->path, relid);
+	mview = mview_find(relid);
+	foreach(cell, mview ? definition_mviews_read(mview) : NIL)
+		visit(ordering, lfirst_oid(cell));
+	ordering->path = list_delete_last(ordering->path);
+	if (ordering->nested || list_member_oid(ordering->wanted, relid))
+		ordering->result = lappend_oid(ordering->result, relid);
+}
+
+/* Each view once, after those that it reads; with "nested", those are included. */
+List *
+mviews_in_dependency_order(const List *relids, bool nested)
+{
+	Ordering ordering = {.wanted = relids, .nested = nested};
+	ListCell *cell;
+
+	if (list_length(relids) == 1 && !nested)
+		return list_copy(relids);
+	foreach(cell, relids)
+		visit(&ordering, lfirst_oid(cell));
+	return ordering.result;
+}
+
+static bool
+note_change(const LogRow *row, void *stale)
+{
+	*(bool *) stale = true;
+	return false;
+}
+
+/* Only a local view that reads a log can be known to be fresh. */
+static const char *
+staleness(const Mview *mview)
+{
+	CatalogRow row;
+	bool stale = false;
+	Log log;
+
+	if (!mview->populated && !mview->prebuilt)
+		return "unusable";
+	if (mview->link)
+		return "undefined";
+	row = catalog_row("SELECT n.log, " POSITION_COLUMNS " FROM repl.position_data p"
+					  " JOIN repl.reader_log_data n USING (reader) WHERE p.token = $1",
+					  "u", mview->position);
+	if (row == NULL || !log_by_id(DatumGetInt32(row[0].value), &log) ||
+		!triggers_intact(&capture_triggers, log.id, log.master))
+		return "unknown";
+	if (buffer_has_records(&log))
+		return "stale";
+	PushActiveSnapshot(GetLatestSnapshot());
+	log_scan(&log, list_make1(position_from_row(&row[1])), GetActiveSnapshot(), note_change, &stale);
+	PopActiveSnapshot();
+	return stale ? "stale" : "fresh";
+}
+
+/* Of the caller's views, all but those that are fresh and read none that is not. */
+List *
+mviews_that_may_be_stale(void)
+{
+	List *owned = NIL;
+	List *stale = NIL;
+	ListCell *cell;
+	ListCell *read;
+
+	foreach(cell, catalog_query("SELECT m.mview FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview"
+								" WHERE m.method <> 'never' AND pg_has_role($1, c.relowner, 'USAGE')"
+								" ORDER BY m.id",
+								"o", GetUserId()))
+		owned = lappend_oid(owned, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
+	foreach(cell, mviews_in_dependency_order(owned, false))
+	{
+		Mview *mview = mview_lookup(lfirst_oid(cell));
+		bool may_be_stale = strcmp(staleness(mview), "fresh") != 0;
+
+		foreach(read, definition_mviews_read(mview))
+			may_be_stale |= list_member_oid(stale, lfirst_oid(read));
+		if (may_be_stale)
+			stale = lappend_oid(stale, mview->relid);
+	}
+	return stale;
+}
+
+Datum
+repl_staleness(PG_FUNCTION_ARGS)
+{
+	Mview *mview = mview_find(PG_GETARG_OID(0));
+
+	if (mview == NULL || !may_monitor(mview->owner))
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(staleness(mview)));
+}

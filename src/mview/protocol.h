@@ -1,0 +1,78 @@
+/*
+ * protocol.h
+ *		What a view asks of its master, and what comes back.
+ *
+ * For each request the master sends an answer, any number of batches of rows,
+ * and an end.  A batch is a run of changes, each preceded by how many equal rows
+ * it stands for.  A local master calls the sink directly.
+ */
+#ifndef REPL_MVIEW_PROTOCOL_H
+#define REPL_MVIEW_PROTOCOL_H
+
+#include "change/change.h"
+#include "change/layout.h"
+#include "log/reader.h"
+
+#define BATCH_BYTES (32 * 1024)
+
+typedef enum Wish
+{
+	WISH_DESCRIPTION, /* the answer alone */
+	WISH_PREPARATION, /* the same, but creating missing logs and failing unless fast is possible */
+	WISH_COMPLETE,
+	WISH_FORCE,
+	WISH_FAST
+} Wish;
+
+typedef struct Request
+{
+	Wish wish;
+	const char *query; /* these two only over a link */
+	const char *time_zone;
+	bool follow; /* become or stay a reader, if possible */
+	ReaderName reader;
+	const pg_uuid_t *token; /* the view's position, if any */
+} Request;
+
+typedef struct Answer
+{
+	Layout *layout;
+	RowKey key;
+	bool key_unknown; /* the master could not look into the query */
+	bool can_be_fast;
+	bool fast;		  /* the rows come from the log */
+	bool whole;		  /* they are inserts that make up all of the view */
+	const char *note; /* why not fast, or in a description how; may be NULL */
+	pg_uuid_t *token; /* the position after these rows, if any */
+} Answer;
+
+typedef struct Sink
+{
+	void (*answer)(struct Sink *sink, const Answer *answer);
+	void (*batch)(struct Sink *sink, ByteReader batch);
+	void (*end)(struct Sink *sink);
+	bool allows_parallel_mode; /* while it takes batches; known after the answer */
+} Sink;
+
+/* Collects changes into batches. */
+typedef struct Batcher
+{
+	Sink *sink;
+	StringInfoData batch;
+} Batcher;
+
+/* The first byte of each COPY message from repl.serve(). */
+#define MESSAGE_ANSWER 'A'
+#define MESSAGE_BATCH 'B'
+#define MESSAGE_END 'E'
+
+extern void requests_write(StringInfo out, const List *requests);
+extern List *requests_read(ByteReader *in, int *encoding);
+extern void answer_write(StringInfo out, const Answer *answer);
+extern Answer *answer_read(ByteReader *in);
+
+extern Batcher batcher_create(Sink *sink);
+extern StringInfo batcher_next(Batcher *batcher, int64 count);
+extern void batcher_flush(Batcher *batcher);
+
+#endif

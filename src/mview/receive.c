@@ -1,0 +1,196 @@
+/*
+ * receive.c
+ *		The sink that brings a view's table up to date.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_trigger.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/triggers.h"
+#include "mview/receive.h"
+#include "mview/table.h"
+
+/* Such a trigger may query the table, whose indexes must then be kept up. */
+static bool
+has_users_trigger(Oid relid)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, partition_tree(relid, NoLock))
+	{
+		Relation rel = table_open(lfirst_oid(cell), NoLock);
+
+		for (int i = 0; rel->trigdesc && i < rel->trigdesc->numtriggers; i++)
+		{
+			Trigger *trigger = &rel->trigdesc->triggers[i];
+
+			found |= trigger->tgenabled != TRIGGER_FIRES_ON_ORIGIN &&
+					 trigger->tgfoid != catalog_function("refuse_write") &&
+					 trigger->tgfoid != catalog_function("capture");
+		}
+		table_close(rel, NoLock);
+	}
+	return found;
+}
+
+static void
+rebuild_indexes(Oid relid)
+{
+	ReindexParams parameters = {0};
+	ListCell *cell;
+
+	foreach(cell, partition_tree(relid, NoLock))
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+			(void) reindex_relation(NULL, lfirst_oid(cell), REINDEX_REL_CHECK_CONSTRAINTS, &parameters);
+}
+
+/* Readies the table for all the query's rows. */
+static void
+prepare_for_whole(Receiver *receiver, const List *mismatched)
+{
+	Mview *mview = receiver->mview;
+	bool emptied = receiver->reload == RELOAD_NEW_TABLE;
+
+	if (!receiver->answer.key_unknown)
+		index_drop_if_stale(mview, &receiver->answer);
+	if (mismatched || (receiver->reload == RELOAD_TRUNCATE && !receiver->answer.fast))
+		emptied = table_truncate(mview, &receiver->counts.deleted);
+	table_retype(mview, receiver->answer.layout, mismatched);
+	receiver->loading = emptied && !has_users_trigger(mview->relid);
+}
+
+static void
+take_answer(Sink *sink, const Answer *answer)
+{
+	Receiver *receiver = (Receiver *) sink;
+	Mview *mview = receiver->mview;
+	List *mismatched = table_mismatched_columns(mview, answer->layout);
+	MemoryContext caller;
+	RowKey key;
+
+	receiver->answer = *answer;
+	if (answer->whole)
+		prepare_for_whole(receiver, mismatched);
+	else if (mismatched || !answer->fast || !answer->can_be_fast || !mview->position)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("the master's changes do not fit materialized view %s", mview->label),
+				errhint("Refresh with method => 'complete'."));
+	else
+		index_ensure(mview, answer);
+
+	CommandCounterIncrement();
+	key = table_key(mview, answer);
+	receiver->context = AllocSetContextCreate(CurrentMemoryContext, "repl refresh", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(receiver->context);
+	receiver->target = target_open(mview->relid, RowExclusiveLock, answer->layout, mview->table_columns, &key,
+								   GetLatestSnapshot());
+	receiver->change = make_change(answer->layout->width);
+	if (answer->whole && !receiver->loading && target_count_rows(receiver->target, 1) > 0)
+		receiver->diff = diff_begin(receiver->target, maintenance_work_mem / 2);
+	receiver->writer = writer_begin(
+		receiver->target, (WriteOptions){receiver->loading, catalog_function("refuse_write"), receiver->foreign_keys});
+	sink->allows_parallel_mode =
+		answer->whole && (receiver->diff || writer_can_insert_in_parallel_mode(receiver->writer));
+	MemoryContextSwitchTo(caller);
+}
+
+static int64
+read_counted_change(ByteReader *batch, Change *change, int width)
+{
+	uint64 count = read_number(batch);
+
+	if (count == 0 || count > PG_INT64_MAX)
+		report_damaged_data("A change stands for no rows.");
+	read_change(batch, change, width);
+	return (int64) count;
+}
+
+/* For a batch of an answer that is whole. */
+void
+diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, int width)
+{
+	while (bytes_left(&batch))
+	{
+		uint64 count = read_number(&batch);
+		const char *image;
+
+		if (read_change_kind(&batch) != CHANGE_INSERT)
+			report_damaged_data("The rows of a query include a change.");
+		image = batch.at;
+		read_image(&batch, scratch->new_row, width);
+		for (; count > 0; count--)
+		{
+			CHECK_FOR_INTERRUPTS();
+			diff_add(diff, (ByteReader){image, batch.at});
+		}
+	}
+}
+
+static void
+take_batch(Sink *sink, ByteReader batch)
+{
+	Receiver *receiver = (Receiver *) sink;
+	int width = receiver->target->width;
+
+	if (receiver->diff)
+	{
+		diff_add_batch(receiver->diff, batch, &receiver->change, width);
+		return;
+	}
+	while (bytes_left(&batch))
+	{
+		int64 count = read_counted_change(&batch, &receiver->change, width);
+
+		if (receiver->answer.whole && receiver->change.kind != CHANGE_INSERT)
+			report_damaged_data("The rows of a query include a change.");
+		writer_apply(receiver->writer, &receiver->change, count);
+	}
+}
+
+static void
+write_difference(const RowAddress *address, const Field *here, const Field *there, void *writer)
+{
+	if (address)
+		writer_replace(writer, address, there);
+	else
+		writer_apply(writer, &(Change){CHANGE_INSERT, NULL, unconstify(Field *, there)}, 1);
+}
+
+static void
+take_end(Sink *sink)
+{
+	Receiver *receiver = (Receiver *) sink;
+	int64 truncated = receiver->counts.deleted;
+
+	if (receiver->diff)
+		diff_end(receiver->diff, write_difference, receiver->writer);
+	receiver->counts = writer_end(receiver->writer);
+	receiver->counts.deleted += truncated;
+	target_close(receiver->target);
+	MemoryContextDelete(receiver->context);
+	if (receiver->loading)
+		rebuild_indexes(receiver->mview->relid);
+	if (receiver->answer.whole)
+		index_ensure(receiver->mview, &receiver->answer);
+	receiver->mview->position = receiver->answer.token;
+	receiver->finished = GetCurrentTimestamp();
+}
+
+void
+receiver_init(Receiver *receiver, Mview *mview, Reload reload)
+{
+	*receiver = (Receiver){.sink = {take_answer, take_batch, take_end},
+						   .mview = mview,
+						   .reload = reload,
+						   .foreign_keys = checks_create()};
+}

@@ -1,0 +1,276 @@
+/*
+ * refresh.c
+ *		repl.refresh(): bringing views up to date together, and recording it.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "parser/scansup.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "base/catalog.h"
+#include "base/names.h"
+#include "mview/fetch.h"
+#include "mview/guard.h"
+#include "mview/refresh.h"
+#include "mview/source.h"
+
+/* How many of a view's refreshes repl.refresh_history keeps. */
+#define HISTORY_LENGTH 100
+
+/* In place of a Method: the view's own. */
+#define METHOD_DEFAULT (-1)
+
+PG_FUNCTION_INFO_V1(repl_refresh);
+
+typedef struct Refresh
+{
+	Fetch fetch;
+	Receiver receiver;
+	const char *reason; /* why we asked for a complete refresh that the user did not */
+	TimestampTz started;
+	Datum duration;
+} Refresh;
+
+/* Why the view's rows may not be those that its position stands for, or NULL. */
+static const char *
+reason_to_distrust(const Mview *mview)
+{
+	ListCell *cell;
+
+	if (!triggers_intact(&guard_triggers, mview->id, mview->relid))
+	{
+		triggers_install(&guard_triggers, mview->id, mview->relid);
+		if (mview->populated)
+			return "the view was not protected against writes";
+	}
+	if (!mview->populated)
+		return "this is the view's first refresh";
+	foreach(cell, partition_tree(mview->relid, NoLock))
+		if (get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_PERMANENT)
+			return "the view is unlogged, and so can lose rows unnoticed";
+	if (!mview_follows_log(mview))
+		return "a view whose method is complete does not read the log";
+	return NULL;
+}
+
+static Refresh *
+plan_refresh(Mview *mview, int method, Reload reload)
+{
+	static const Wish wishes[] = {
+		[METHOD_FAST] = WISH_FAST, [METHOD_COMPLETE] = WISH_COMPLETE, [METHOD_FORCE] = WISH_FORCE};
+	Refresh *refresh = palloc0(sizeof(Refresh));
+	const char *distrust = reason_to_distrust(mview);
+	Wish wish = wishes[method != METHOD_DEFAULT ? method : mview->method];
+
+	refresh->fetch = (Fetch){mview, mview_request(mview, wish, mview_follows_log(mview)), &refresh->receiver.sink};
+	if (distrust && wish == WISH_FAST && (mview->populated || method == METHOD_FAST))
+		report_not_fast(&refresh->fetch.request, distrust,
+						mview_follows_log(mview) ? "Refresh it with method => 'complete'."
+												 : "Change its method with repl.alter_mview().");
+	if (distrust && wish != WISH_COMPLETE)
+	{
+		refresh->fetch.request.wish = WISH_COMPLETE;
+		refresh->reason = distrust;
+	}
+	receiver_init(&refresh->receiver, mview, reload);
+	return refresh;
+}
+
+static const char *
+method_used(const Refresh *refresh)
+{
+	return method_names[refresh->receiver.answer.fast ? METHOD_FAST : METHOD_COMPLETE];
+}
+
+/* A view's time runs from the end of the one before it. */
+static void
+share_out_time(const List *refreshes, TimestampTz started)
+{
+	ListCell *cell;
+	ListCell *other;
+
+	foreach(cell, refreshes)
+	{
+		Refresh *refresh = lfirst(cell);
+		TimestampTz finished = refresh->receiver.finished;
+
+		refresh->started = started;
+		foreach(other, refreshes)
+			if (((Refresh *) lfirst(other))->receiver.finished < finished)
+				refresh->started = Max(refresh->started, ((Refresh *) lfirst(other))->receiver.finished);
+		refresh->duration = DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(finished),
+												TimestampTzGetDatum(refresh->started));
+	}
+}
+
+static void
+record_refresh(const Refresh *refresh)
+{
+	const Mview *mview = refresh->fetch.mview;
+	WriteCounts counts = refresh->receiver.counts;
+
+	catalog_query("WITH m AS ("
+				  "  UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4,"
+				  "   last_refresh = $5, last_method = $7, refreshes = refreshes + 1"
+				  "  WHERE id = $1 RETURNING refreshes)"
+				  " INSERT INTO repl.refresh_data"
+				  " SELECT $1, refreshes % " CppAsString2(HISTORY_LENGTH) ", $5, $6, $7, $8, $9, $10, $11 FROM m"
+				  " ON CONFLICT (mview, slot) DO UPDATE SET started = $5, duration = $6, method = $7,"
+				  "  inserted = $8, updated = $9, deleted = $10, reason = $11",
+				  "iuttddtlllt", mview->id, mview->position, mview->reads_as, mview->key_index, TIMESTAMPTZOID,
+				  TimestampTzGetDatum(refresh->started), INTERVALOID, refresh->duration, method_used(refresh),
+				  counts.inserted, counts.updated, counts.deleted, refresh->reason);
+}
+
+/* The views are locked and in dependency order. */
+static void
+run_refreshes(const List *refreshes)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	List *fetches = NIL;
+	ListCell *cell;
+
+	foreach(cell, refreshes)
+		fetches = lappend(fetches, &((Refresh *) lfirst(cell))->fetch);
+	fetch_all(fetches);
+	share_out_time(refreshes, started);
+	foreach(cell, refreshes)
+	{
+		Refresh *refresh = lfirst(cell);
+		SavedIdentity saved = mview_assume_owner(refresh->fetch.mview);
+
+		checks_run(refresh->receiver.foreign_keys);
+		identity_restore(saved);
+		if (refresh->reason == NULL)
+			refresh->reason = refresh->receiver.answer.note;
+		record_refresh(refresh);
+	}
+}
+
+/* For a view that the caller has locked, whatever its method. */
+void
+refresh_completely(Mview *mview, Reload reload)
+{
+	run_refreshes(list_make1(plan_refresh(mview, METHOD_COMPLETE, reload)));
+}
+
+/* A word for all views, or a letter each; those without a letter get their own method. */
+static int *
+parse_methods(const char *text, int count)
+{
+	int word = text ? find_keyword(text, method_names) : METHOD_DEFAULT;
+	int *methods = palloc(count * sizeof(int));
+	int letters = 0;
+
+	for (int i = 0; i < count; i++)
+		methods[i] = word;
+	if (text == NULL || (word >= 0 && word != METHOD_NEVER))
+		return methods;
+	for (const char *at = text; *at; at++)
+	{
+		char letter = (char) pg_ascii_toupper(*at);
+
+		if (scanner_isspace(letter) || letter == ',')
+			continue;
+		if (!strchr("FC?", letter) || letters == count)
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("unrecognized refresh method \"%s\"", text),
+					errhint("Use fast, complete or force, or one of the letters F, C and ? for each view."));
+		methods[letters++] = letter == 'F' ? METHOD_FAST : letter == 'C' ? METHOD_COMPLETE : METHOD_FORCE;
+	}
+	return methods;
+}
+
+/* Locking in a fixed order keeps two lists from deadlocking. */
+static List *
+lock_all(const List *relids)
+{
+	List *sorted = list_copy(relids);
+	List *mviews = NIL;
+	ListCell *cell;
+
+	list_sort(sorted, list_oid_cmp);
+	foreach(cell, sorted)
+		mviews = lappend(mviews, mview_lock(lfirst_oid(cell), RowExclusiveLock));
+	return mviews;
+}
+
+static Mview *
+member_mview(const List *mviews, Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, mviews)
+		if (((Mview *) lfirst(cell))->relid == relid)
+			return lfirst(cell);
+	pg_unreachable();
+}
+
+/* "methods" is for the views as named; the others that a nested refresh takes in get their own. */
+static List *
+plan_all(const List *named, const int *methods, bool nested, Reload reload)
+{
+	List *ordered = mviews_in_dependency_order(named, nested);
+	List *mviews = lock_all(ordered);
+	List *refreshes = NIL;
+	ListCell *cell;
+
+	foreach(cell, ordered)
+	{
+		Mview *mview = member_mview(mviews, lfirst_oid(cell));
+		int place = 0;
+
+		while (place < list_length(named) && list_nth_oid(named, place) != mview->relid)
+			place++;
+		if (mview->method != METHOD_NEVER)
+			refreshes = lappend(
+				refreshes, plan_refresh(mview, place < list_length(named) ? methods[place] : METHOD_DEFAULT, reload));
+		else if (place < list_length(named))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("materialized view %s is never to be refreshed", mview->label),
+					errhint("Change its method with repl.alter_mview()."));
+	}
+	return refreshes;
+}
+
+static void
+return_result(ReturnSetInfo *set, const Refresh *refresh)
+{
+	WriteCounts counts = refresh->receiver.counts;
+	Datum values[] = {ObjectIdGetDatum(refresh->fetch.mview->relid),
+					  CStringGetTextDatum(method_used(refresh)),
+					  Int64GetDatum(counts.inserted),
+					  Int64GetDatum(counts.updated),
+					  Int64GetDatum(counts.deleted),
+					  refresh->duration,
+					  refresh->reason ? CStringGetTextDatum(refresh->reason) : (Datum) 0};
+	bool nulls[lengthof(values)] = {[lengthof(values) - 1] = refresh->reason == NULL};
+
+	tuplestore_putvalues(set->setResult, set->setDesc, values, nulls);
+}
+
+Datum
+repl_refresh(PG_FUNCTION_ARGS)
+{
+	bool atomic = DatumGetBool(required_argument(fcinfo, 2, "atomic"));
+	bool nested = DatumGetBool(required_argument(fcinfo, 3, "nested"));
+	List *named;
+	List *refreshes;
+	ListCell *cell;
+
+	PreventCommandIfReadOnly("repl.refresh()");
+	InitMaterializedSRF(fcinfo, 0);
+	named = PG_ARGISNULL(0) ? mviews_that_may_be_stale() : mviews_named(fcinfo, "mviews", true);
+	refreshes = plan_all(named, parse_methods(optional_text_argument(fcinfo, 1), list_length(named)), nested,
+						 atomic ? RELOAD_NONE : RELOAD_TRUNCATE);
+	run_refreshes(refreshes);
+	foreach(cell, refreshes)
+		return_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+	return (Datum) 0;
+}

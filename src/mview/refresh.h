@@ -1,0 +1,17 @@
+/*
+ * refresh.h
+ *		Refreshing views together.
+ */
+#ifndef REPL_MVIEW_REFRESH_H
+#define REPL_MVIEW_REFRESH_H
+
+#include "mview/receive.h"
+
+/* refresh.c */
+extern void refresh_completely(Mview *mview, Reload reload);
+
+/* order.c */
+extern List *mviews_in_dependency_order(const List *relids, bool nested);
+extern List *mviews_that_may_be_stale(void);
+
+#endif
