@@ -334,9 +334,12 @@ ALTER EVENT TRIGGER repl_drop ENABLE ALWAYS;
 -- What pg_dump keeps
 --
 
-SELECT pg_extension_config_dump(kept, '')
-FROM unnest('{repl.site_data, repl.log_data, repl.log_data_id_seq, repl.mview_data,
-              repl.mview_data_id_seq, repl.refresh_data}'::regclass[]) kept;
+SELECT pg_extension_config_dump('repl.site_data', '');
+SELECT pg_extension_config_dump('repl.log_data', '');
+SELECT pg_extension_config_dump('repl.log_data_id_seq', '');
+SELECT pg_extension_config_dump('repl.mview_data', '');
+SELECT pg_extension_config_dump('repl.mview_data_id_seq', '');
+SELECT pg_extension_config_dump('repl.refresh_data', '');
 
 --
 -- Privileges

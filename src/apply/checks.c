@@ -69,7 +69,8 @@ prepare_checker(Checker *checker, const Check *check, EState *estate)
 	checker->row = table_slot_create(checker->leaf, &estate->es_tupleTable);
 	checker->to_table = build_attrmap_by_name_if_req(RelationGetDescr(checker->leaf),
 													 RelationGetDescr(checker->table), false);
-	checker->table_row = ExecInitExtraTupleSlot(estate, RelationGetDescr(checker->table), &TTSOpsVirtual);
+	checker->table_row =
+		ExecInitExtraTupleSlot(estate, RelationGetDescr(checker->table), &TTSOpsVirtual);
 	checker->index = NULL;
 	checker->trigger = NULL;
 	if (check->kind == CHECK_INDEX)
@@ -95,8 +96,8 @@ check_index(const Checker *checker, ItemPointer tid, EState *estate)
 		check_exclusion_constraint(checker->leaf, checker->index, checker->info, tid, values, nulls,
 								   estate, false);
 	else
-		(void) index_insert(checker->index, values, nulls, tid, checker->leaf, UNIQUE_CHECK_EXISTING,
-							false, checker->info);
+		(void) index_insert(checker->index, values, nulls, tid, checker->leaf,
+							UNIQUE_CHECK_EXISTING, false, checker->info);
 }
 
 /* A foreign key's actions are the master's to take; here it is only checked. */
@@ -112,7 +113,8 @@ check_foreign_key(const Checker *checker, bool referenced)
 						.tg_trigslot = checker->row};
 
 	if (checker->to_table)
-		call.tg_trigslot = execute_attr_map_slot(checker->to_table, checker->row, checker->table_row);
+		call.tg_trigslot =
+			execute_attr_map_slot(checker->to_table, checker->row, checker->table_row);
 	InitFunctionCallInfoData(*fcinfo, NULL, 0, InvalidOid, (Node *) &call, NULL);
 	(void) (referenced ? RI_FKey_noaction_del(fcinfo) : RI_FKey_check_ins(fcinfo));
 }
@@ -121,7 +123,8 @@ static void
 run_check(HTAB *checkers, Check *check, EState *estate)
 {
 	bool found;
-	Checker *checker = hash_search(checkers, (Oid[]){check->object, check->leaf}, HASH_ENTER, &found);
+	Checker *checker =
+		hash_search(checkers, (Oid[]){check->object, check->leaf}, HASH_ENTER, &found);
 
 	MemoryContextSwitchTo(estate->es_query_cxt);
 	if (!found)

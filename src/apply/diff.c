@@ -52,7 +52,8 @@ images_equal(ByteReader a, ByteReader b)
 #define SH_ELEMENT_TYPE Waiting
 #define SH_KEY_TYPE ByteReader
 #define SH_KEY image
-#define SH_HASH_KEY(table, key) hash_bytes((const unsigned char *) (key).at, (int) ((key).end - (key).at))
+#define SH_HASH_KEY(table, key)                                                                    \
+	hash_bytes((const unsigned char *) (key).at, (int) ((key).end - (key).at))
 #define SH_EQUAL(table, a, b) images_equal(a, b)
 #define SH_STORE_HASH
 #define SH_GET_HASH(table, entry) ((entry)->hash)
@@ -95,15 +96,18 @@ diff_begin(Target *target, int kilobytes)
 
 	diff->target = target;
 	diff->context = CurrentMemoryContext;
-	diff->row_context = AllocSetContextCreate(diff->context, "repl diff row", ALLOCSET_DEFAULT_SIZES);
+	diff->row_context =
+		AllocSetContextCreate(diff->context, "repl diff row", ALLOCSET_DEFAULT_SIZES);
 	diff->fields = make_image(target->width);
 	diff->leaf = -1;
 	initStringInfo(&diff->scanned);
-	diff->waiting_context = AllocSetContextCreate(diff->context, "repl diff", ALLOCSET_DEFAULT_MINSIZE,
-												  ALLOCSET_DEFAULT_INITSIZE, (Size) 256 * 1024);
+	diff->waiting_context =
+		AllocSetContextCreate(diff->context, "repl diff", ALLOCSET_DEFAULT_MINSIZE,
+							  ALLOCSET_DEFAULT_INITSIZE, (Size) 256 * 1024);
 	diff->waiting_limit = (Size) kilobytes * 1024 / 2;
 	start_waiting_table(diff);
-	diff->leftovers = sorter_create(target->key.count > 0 ? target->key.count : target->width, kilobytes / 2);
+	diff->leftovers =
+		sorter_create(target->key.count > 0 ? target->key.count : target->width, kilobytes / 2);
 	return diff;
 }
 
@@ -112,8 +116,8 @@ scan_next_row(Diff *diff)
 {
 	Target *target = diff->target;
 
-	while (diff->scan == NULL ||
-		   !table_scan_getnextslot(diff->scan, ForwardScanDirection, target->leaves[diff->leaf].found))
+	while (diff->scan == NULL || !table_scan_getnextslot(diff->scan, ForwardScanDirection,
+														 target->leaves[diff->leaf].found))
 	{
 		MemoryContext caller;
 
@@ -123,8 +127,8 @@ scan_next_row(Diff *diff)
 		if (diff->leaf + 1 == target->nleaves)
 			return false;
 		caller = MemoryContextSwitchTo(diff->context);
-		diff->scan = table_beginscan_strat(target->leaves[++diff->leaf].rel, target->snapshot, 0, NULL,
-										   true, false);
+		diff->scan = table_beginscan_strat(target->leaves[++diff->leaf].rel, target->snapshot, 0,
+										   NULL, true, false);
 		MemoryContextSwitchTo(caller);
 	}
 	return true;
@@ -216,7 +220,8 @@ start_waiting(Diff *diff, ByteReader image, Side side)
 	size_t length = image.end - image.at;
 	bool found;
 	Waiting *entry = waiting_insert(diff->waiting, image, &found);
-	WaitingRow *row = MemoryContextAlloc(diff->waiting_context, sizeof(WaitingRow) + (found ? 0 : length));
+	WaitingRow *row =
+		MemoryContextAlloc(diff->waiting_context, sizeof(WaitingRow) + (found ? 0 : length));
 
 	row->address = diff->scanned_address;
 	row->next = found ? entry->rows->next : NULL;

@@ -72,9 +72,10 @@ find_locator_index(Relation rel, const Bitmapset *columns, bool by_key)
 	foreach(cell, RelationGetIndexList(rel))
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
-		bool suitable = index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
-						RelationGetIndexPredicate(index) == NIL &&
-						(by_key ? leads_with_columns(index, columns) : hashes_only_columns(index, columns));
+		bool suitable =
+			index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
+			RelationGetIndexPredicate(index) == NIL &&
+			(by_key ? leads_with_columns(index, columns) : hashes_only_columns(index, columns));
 
 		index_close(index, AccessShareLock);
 		if (suitable)
@@ -105,11 +106,13 @@ open_leaf_index(const Target *target, const Leaf *leaf)
 	{
 		AttrNumber attnum = target->attnums[by_key ? target->key.columns[i] : i];
 
-		columns = bms_add_member(columns, leaf->to_root ? leaf->to_root->attnums[attnum - 1] : attnum);
+		columns =
+			bms_add_member(columns, leaf->to_root ? leaf->to_root->attnums[attnum - 1] : attnum);
 	}
 	index = find_locator_index(leaf->rel, columns, by_key);
 	if (!OidIsValid(index))
-		elog(ERROR, "%s has no index to find rows by", relation_sql_name(RelationGetRelid(leaf->rel)));
+		elog(ERROR, "%s has no index to find rows by",
+			 relation_sql_name(RelationGetRelid(leaf->rel)));
 	return index_open(index, AccessShareLock);
 }
 
@@ -129,11 +132,14 @@ prepare_search(Locator *locator, const Leaf *leaf, LeafSearch *search)
 										   index->rd_opcintype[i], BTEqualStrategyNumber);
 
 		ScanKeyEntryInitialize(&search->keys[i], 0, (AttrNumber) (i + 1), BTEqualStrategyNumber,
-							   InvalidOid, index->rd_indcollation[i], get_opcode(equality), (Datum) 0);
+							   InvalidOid, index->rd_indcollation[i], get_opcode(equality),
+							   (Datum) 0);
 	}
-	search->scan = index_beginscan(leaf->rel, index, locator->target->snapshot, NULL, search->nkeys, 0);
+	search->scan =
+		index_beginscan(leaf->rel, index, locator->target->snapshot, NULL, search->nkeys, 0);
 	if (leaf->from_root)
-		search->sought = ExecInitExtraTupleSlot(locator->estate, RelationGetDescr(leaf->rel), &TTSOpsVirtual);
+		search->sought =
+			ExecInitExtraTupleSlot(locator->estate, RelationGetDescr(leaf->rel), &TTSOpsVirtual);
 	MemoryContextSwitchTo(caller);
 }
 

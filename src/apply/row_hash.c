@@ -74,7 +74,8 @@ repl_row_hash(PG_FUNCTION_ARGS)
 	uint64 hash = 0;
 
 	for (int i = 0; i < PG_NARGS(); i++)
-		hash = hash_combine64(
-			hash, PG_ARGISNULL(i) || hashers[i].ignored ? 0 : hash_value(&hashers[i], PG_GETARG_DATUM(i)));
+		hash = hash_combine64(hash, PG_ARGISNULL(i) || hashers[i].ignored
+										? 0
+										: hash_value(&hashers[i], PG_GETARG_DATUM(i)));
 	PG_RETURN_INT64((int64) hash);
 }

@@ -67,8 +67,10 @@ trigger_fires(const Store *store, const Trigger *trigger)
 {
 	return (trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
 			trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA) &&
-		   TRIGGER_FOR_ROW(trigger->tgtype) && trigger->tgfoid != store->context->options.skipped_trigger &&
-		   trigger->tgfoid != F_UNIQUE_KEY_RECHECK && RI_FKey_trigger_type(trigger->tgfoid) == RI_TRIGGER_NONE;
+		   TRIGGER_FOR_ROW(trigger->tgtype) &&
+		   trigger->tgfoid != store->context->options.skipped_trigger &&
+		   trigger->tgfoid != F_UNIQUE_KEY_RECHECK &&
+		   RI_FKey_trigger_type(trigger->tgfoid) == RI_TRIGGER_NONE;
 }
 
 /*
@@ -188,8 +190,8 @@ insert_index_entries(const Store *store, TupleTableSlot *row, bool update, bool 
 
 	if (store->info->ri_NumIndices == 0)
 		return;
-	foreach(cell, ExecInsertIndexTuples(store->info, row, store->context->estate, update, true, NULL,
-										NIL, summarizing))
+	foreach(cell, ExecInsertIndexTuples(store->info, row, store->context->estate, update, true,
+										NULL, NIL, summarizing))
 		checks_add(store->context->index_checks,
 				   (Check){CHECK_INDEX, lfirst_oid(cell), relid, relid, row->tts_tid});
 }
@@ -199,7 +201,8 @@ check_later(const Store *store, const ForeignKey *key, const TupleTableSlot *row
 {
 	checks_add(store->context->options.foreign_keys,
 			   (Check){key->referenced ? CHECK_REFERENCED : CHECK_REFERENCING, key->trigger->tgoid,
-					   RelationGetRelid(key->table), RelationGetRelid(store->leaf->rel), row->tts_tid});
+					   RelationGetRelid(key->table), RelationGetRelid(store->leaf->rel),
+					   row->tts_tid});
 }
 
 static void
@@ -225,7 +228,8 @@ check_changed_foreign_keys_later(const Store *store, TupleTableSlot *root_row)
 
 		if (!TRIGGER_FOR_UPDATE(key->trigger->tgtype))
 			continue;
-		if (!key->referenced && RI_FKey_fk_upd_check_required(key->trigger, key->table, old, store->row))
+		if (!key->referenced &&
+			RI_FKey_fk_upd_check_required(key->trigger, key->table, old, store->row))
 			check_later(store, key, store->row);
 		if (key->referenced &&
 			RI_FKey_pk_upd_check_required(
@@ -255,7 +259,8 @@ store_insert(Store *store, TupleTableSlot *root_row)
 	copy_to_leaf(store, root_row, row);
 	if (has_trigger && !ExecBRInsertTriggers(estate, store->info, row))
 		return false;
-	complete_and_check(store, row, store->leaf->rel != store->context->target->root && !has_trigger);
+	complete_and_check(store, row,
+					   store->leaf->rel != store->context->target->root && !has_trigger);
 	ExecMaterializeSlot(row);
 	store->batched++;
 
@@ -312,8 +317,8 @@ store_update(Store *store, TupleTableSlot *root_row)
 
 	copy_to_leaf(store, root_row, store->row);
 	if (store->triggers->trig_update_before_row &&
-		!ExecBRUpdateTriggers(context->estate, &context->epq, store->info, &tid, NULL, store->row, NULL,
-							  NULL, false))
+		!ExecBRUpdateTriggers(context->estate, &context->epq, store->info, &tid, NULL, store->row,
+							  NULL, NULL, false))
 		return false;
 	complete_and_check(store, store->row, false);
 	simple_table_tuple_update(store->leaf->rel, &tid, store->row, context->target->snapshot,
@@ -321,8 +326,8 @@ store_update(Store *store, TupleTableSlot *root_row)
 	if (update_indexes != TU_None)
 		insert_index_entries(store, store->row, true, only_summarizing(update_indexes));
 	if (store->triggers->trig_update_after_row)
-		ExecARUpdateTriggers(context->estate, store->info, NULL, NULL, &tid, NULL, store->row, NIL, NULL,
-							 false);
+		ExecARUpdateTriggers(context->estate, store->info, NULL, NULL, &tid, NULL, store->row, NIL,
+							 NULL, false);
 	check_changed_foreign_keys_later(store, root_row);
 	return true;
 }
@@ -335,8 +340,8 @@ store_delete(Store *store)
 	ItemPointerData tid = store->leaf->found->tts_tid;
 
 	if (store->triggers->trig_delete_before_row &&
-		!ExecBRDeleteTriggers(context->estate, &context->epq, store->info, &tid, NULL, NULL, NULL, NULL,
-							  false))
+		!ExecBRDeleteTriggers(context->estate, &context->epq, store->info, &tid, NULL, NULL, NULL,
+							  NULL, false))
 		return false;
 	simple_table_tuple_delete(store->leaf->rel, &tid, context->target->snapshot);
 	if (store->triggers->trig_delete_after_row)

@@ -55,11 +55,13 @@ open_leaves(Target *target, LOCKMODE lockmode)
 		if (kind == RELKIND_PARTITIONED_TABLE)
 			continue;
 		if (kind != RELKIND_RELATION)
-			ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-					errmsg("cannot store replicated rows in %s", relation_sql_name(lfirst_oid(cell))),
-					errhint("Make all partitions ordinary tables."));
+			ereport(
+				ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("cannot store replicated rows in %s", relation_sql_name(lfirst_oid(cell))),
+				errhint("Make all partitions ordinary tables."));
 		leaf->rel = table_open(lfirst_oid(cell), NoLock);
-		leaf->from_root = build_attrmap_by_name_if_req(root_desc, RelationGetDescr(leaf->rel), false);
+		leaf->from_root =
+			build_attrmap_by_name_if_req(root_desc, RelationGetDescr(leaf->rel), false);
 		leaf->to_root = build_attrmap_by_name_if_req(RelationGetDescr(leaf->rel), root_desc, false);
 		leaf->found = table_slot_create(leaf->rel, NULL);
 		target->nleaves++;
@@ -170,7 +172,8 @@ target_count_rows(Target *target, int64 limit)
 	for (int i = 0; i < target->nleaves; i++)
 	{
 		Leaf *leaf = &target->leaves[i];
-		TableScanDesc scan = table_beginscan_strat(leaf->rel, target->snapshot, 0, NULL, true, false);
+		TableScanDesc scan =
+			table_beginscan_strat(leaf->rel, target->snapshot, 0, NULL, true, false);
 
 		while (count < limit && table_scan_getnextslot(scan, ForwardScanDirection, leaf->found))
 			count++;

@@ -69,7 +69,8 @@ static void
 prepare_routing(Writer *writer)
 {
 	Target *target = writer->target;
-	Bitmapset *primary_key = RelationGetIndexAttrBitmap(target->root, INDEX_ATTR_BITMAP_PRIMARY_KEY);
+	Bitmapset *primary_key =
+		RelationGetIndexAttrBitmap(target->root, INDEX_ATTR_BITMAP_PRIMARY_KEY);
 
 	writer->modify = makeNode(ModifyTableState);
 	writer->modify->ps.state = writer->estate;
@@ -99,9 +100,10 @@ prepare_executor(Writer *writer)
 	entry->rellockmode = RowExclusiveLock;
 
 	/* As in logical replication, UPDATE OF any column fires. */
-	init_single_range_table(estate, entry,
-							bms_add_range(NULL, 1 - FirstLowInvalidHeapAttributeNumber,
-										  MaxHeapAttributeNumber - FirstLowInvalidHeapAttributeNumber));
+	init_single_range_table(
+		estate, entry,
+		bms_add_range(NULL, 1 - FirstLowInvalidHeapAttributeNumber,
+					  MaxHeapAttributeNumber - FirstLowInvalidHeapAttributeNumber));
 	estate->es_snapshot = writer->target->snapshot;
 	estate->es_output_cid = GetCurrentCommandId(true);
 	EvalPlanQualInit(&writer->context.epq, estate, NULL, NIL, -1, NIL);
@@ -145,7 +147,8 @@ writer_can_insert_in_parallel_mode(Writer *writer)
 {
 	(void) GetCurrentTransactionId();
 	for (int i = 0; i < writer->target->width; i++)
-		if (OidIsValid(writer->target->codecs[i].domain) || writer->target->codecs[i].form == FORM_TEXT)
+		if (OidIsValid(writer->target->codecs[i].domain) ||
+			writer->target->codecs[i].form == FORM_TEXT)
 			return false;
 	return writer->routing == NULL && writer->defaults == NULL &&
 		   !store_runs_user_code(store_of(writer, 0));
@@ -244,7 +247,8 @@ overlay_image(Writer *writer, const TupleTableSlot *old, const Field *image)
 			continue;
 		value = codec_decode(codec, image[i], &isnull);
 		if (isnull == old->tts_isnull[index] &&
-			(isnull || datum_image_eq(value, old->tts_values[index], codec->typbyval, codec->typlen)))
+			(isnull ||
+			 datum_image_eq(value, old->tts_values[index], codec->typbyval, codec->typlen)))
 			continue;
 		row->tts_values[index] = value;
 		row->tts_isnull[index] = isnull;
@@ -262,7 +266,8 @@ replace_found_row(Writer *writer, int leaf, const Field *image)
 
 	if (image == NULL)
 		writer->counts.deleted += store_delete(store);
-	else if (!overlay_image(writer, target_found_row(writer->target, &writer->target->leaves[leaf]), image))
+	else if (!overlay_image(writer, target_found_row(writer->target, &writer->target->leaves[leaf]),
+							image))
 		return;
 	else if (writer->routing == NULL || store_accepts(store, writer->row))
 		writer->counts.updated += store_update(store, writer->row);

@@ -217,12 +217,12 @@ ddl_maintain_triggers(const DdlEvent *event, const TriggerFamily *family, int32 
 	maintaining_triggers = true;
 	PG_TRY();
 	{
-	if (event->kind == DDL_PARTITION_ADDED)
-		triggers_extend(family, id, event->partition);
-	else if (event->kind == DDL_PARTITION_DETACHED)
-		triggers_remove(family, id, event->partition);
-	else if (event->kind == DDL_TRIGGER_RESTORED && OidIsValid(event->object))
-		triggers_promote(family, id, event->object);
+		if (event->kind == DDL_PARTITION_ADDED)
+			triggers_extend(family, id, event->partition);
+		else if (event->kind == DDL_PARTITION_DETACHED)
+			triggers_remove(family, id, event->partition);
+		else if (event->kind == DDL_TRIGGER_RESTORED && OidIsValid(event->object))
+			triggers_promote(family, id, event->object);
 	}
 	PG_FINALLY();
 	{
@@ -251,6 +251,6 @@ ddl_may_concern(const List *events, const TriggerFamily *family, const char *cat
 		trigger_dropped |=
 			event->kind == DDL_TRIGGER_DROPPED && triggers_id_from_name(family, event->name) != 0;
 	}
-	return table_dropped && (trigger_dropped ||
-							 ConditionalLockRelationOid(catalog_relation(catalog), AccessShareLock));
+	return table_dropped && (trigger_dropped || ConditionalLockRelationOid(
+													catalog_relation(catalog), AccessShareLock));
 }

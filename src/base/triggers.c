@@ -215,8 +215,9 @@ partition_tree_is_empty(Oid relid)
 	foreach(cell, partition_tree(relid, AccessShareLock))
 	{
 		Relation rel = table_open(lfirst_oid(cell), AccessShareLock);
-		bool empty = rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
-					 (rel->rd_rel->relkind == RELKIND_RELATION && RelationGetNumberOfBlocks(rel) == 0);
+		bool empty =
+			rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
+			(rel->rd_rel->relkind == RELKIND_RELATION && RelationGetNumberOfBlocks(rel) == 0);
 
 		table_close(rel, NoLock);
 		if (!empty)

@@ -226,7 +226,8 @@ encode_by_function(Codec *codec, StringInfo out, Datum value)
 {
 	if (codec->form == FORM_SEND)
 	{
-		bytea *sent = (bytea *) DatumGetPointer(send_or_receive_in(codec->encoding, codec, value, NULL));
+		bytea *sent =
+			(bytea *) DatumGetPointer(send_or_receive_in(codec->encoding, codec, value, NULL));
 
 		write_value(out, VARDATA(sent), (int) (VARSIZE(sent) - VARHDRSZ));
 		pfree(sent);

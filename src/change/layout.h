@@ -14,7 +14,7 @@
 typedef struct LayoutColumn
 {
 	char *name;
-	int id; /* follows a column through renames; means nothing in another history */
+	int id;			   /* follows a column through renames; means nothing in another history */
 	char *type_schema; /* empty for pg_catalog */
 	char *type_name;   /* never a domain */
 	int32 typmod;

@@ -47,7 +47,8 @@ read_parameters(FunctionCallInfo fcinfo, LinkParameters *parameters)
 	int level;
 
 	parameters->count = Max(
-		extract_variadic_args(fcinfo, FIRST_PARAMETER, false, &values, &parameters->types, &nulls), 0);
+		extract_variadic_args(fcinfo, FIRST_PARAMETER, false, &values, &parameters->types, &nulls),
+		0);
 	parameters->values = palloc0(parameters->count * sizeof(char *));
 	level = NewGUCNestLevel();
 	settings_pin_text_formats();

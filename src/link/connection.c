@@ -27,12 +27,8 @@ List *all_links = NIL;
 
 /* With these, a peer that has vanished is given up within a minute. */
 static const char *const default_options[][2] = {
-	{"fallback_application_name", "repl"},
-	{"connect_timeout", "10"},
-	{"keepalives_idle", "30"},
-	{"keepalives_interval", "10"},
-	{"keepalives_count", "3"},
-	{"tcp_user_timeout", "60000"},
+	{"fallback_application_name", "repl"}, {"connect_timeout", "10"}, {"keepalives_idle", "30"},
+	{"keepalives_interval", "10"},		   {"keepalives_count", "3"}, {"tcp_user_timeout", "60000"},
 };
 
 static void
@@ -165,9 +161,10 @@ start_connecting(Link *link, const List *options)
 		values[count++] = option_value(options, keyword);
 	}
 	if (!AcquireExternalFD())
-		ereport(ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
-				errmsg("could not connect to link \"%s\": too many open files", NameStr(link->name)),
-				errhint("Close links with repl.close_link(), or raise max_files_per_process."));
+		ereport(
+			ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+			errmsg("could not connect to link \"%s\": too many open files", NameStr(link->name)),
+			errhint("Close links with repl.close_link(), or raise max_files_per_process."));
 	link->conn = PQconnectStartParams(keywords, values, false);
 	if (link->conn == NULL)
 	{
@@ -185,9 +182,9 @@ finish_connecting(Link *link)
 	char *reason;
 
 	link_start_deadline(link, link->timeout);
-	while ((status == PGRES_POLLING_READING || status == PGRES_POLLING_WRITING) &&
-		   link_wait(link,
-					 status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE))
+	while (
+		(status == PGRES_POLLING_READING || status == PGRES_POLLING_WRITING) &&
+		link_wait(link, status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE))
 		status = PQconnectPoll(link->conn);
 	link->deadline = NO_DEADLINE;
 	if (status == PGRES_POLLING_OK && PQsetnonblocking(link->conn, true) == 0)
@@ -219,7 +216,8 @@ link_connect(Link *link)
 	password = option_value(options, "password");
 	needs_password = password_is_required(link, options);
 	if (needs_password && (password == NULL || password[0] == '\0'))
-		report_password_needed(link, "A role that is not a superuser must have a password of its own.");
+		report_password_needed(link,
+							   "A role that is not a superuser must have a password of its own.");
 
 	link->timeout =
 		1000 * (int) Min(Max(strtol(option_value(options, "connect_timeout"), NULL, 10), 0),

@@ -51,7 +51,8 @@ link_lookup(const char *name)
 	ForeignServer *server = link_find(name);
 
 	if (server == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("link \"%s\" does not exist", name),
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("link \"%s\" does not exist", name),
 				errhint("Create it with repl.create_link(), or see repl.links for its name."));
 	return server;
 }
@@ -87,11 +88,12 @@ parse_conninfo(const char *link, const char *conninfo)
 	ConnectionOptions options = {NIL, NIL};
 
 	if (parsed == NULL)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
-				errmsg("invalid connection string for link \"%s\"", link),
-				errhint("Write libpq's options as in 'host=h port=5432 dbname=d user=u password=p', "
-						"with single quotes around a value that holds blanks, or write a "
-						"postgresql:// URI."));
+		ereport(
+			ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+			errmsg("invalid connection string for link \"%s\"", link),
+			errhint("Write libpq's options as in 'host=h port=5432 dbname=d user=u password=p', "
+					"with single quotes around a value that holds blanks, or write a "
+					"postgresql:// URI."));
 	PG_TRY();
 	{
 		for (PQconninfoOption *option = parsed; option->keyword; option++)
@@ -158,9 +160,9 @@ replace_server_options(const ForeignServer *server, List *options)
 	ListCell *cell;
 
 	foreach(cell, server->options)
-		alter->options = lappend(alter->options,
-								 makeDefElemExtended(NULL, lfirst_node(DefElem, cell)->defname,
-													 NULL, DEFELEM_DROP, -1));
+		alter->options =
+			lappend(alter->options, makeDefElemExtended(NULL, lfirst_node(DefElem, cell)->defname,
+														NULL, DEFELEM_DROP, -1));
 	alter->options = list_concat(alter->options, options);
 	alter->servername = server->servername;
 	AlterForeignServer(alter);
@@ -184,7 +186,8 @@ repl_create_link(PG_FUNCTION_ARGS)
 	ConnectionOptions options = parse_conninfo(name, text_argument(fcinfo, 1, "conninfo"));
 
 	if (link_find(name))
-		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("link \"%s\" already exists", name),
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("link \"%s\" already exists", name),
 				errhint("Change it with repl.alter_link()."));
 	CreateForeignServer(&(CreateForeignServerStmt){.type = T_CreateForeignServerStmt,
 												   .servername = name,

@@ -40,7 +40,8 @@ link_wait(Link *link, int socket_events)
 				return false;
 			events |= WL_TIMEOUT;
 		}
-		events = WaitLatchOrSocket(MyLatch, events, PQsocket(link->conn), timeout, PG_WAIT_EXTENSION);
+		events =
+			WaitLatchOrSocket(MyLatch, events, PQsocket(link->conn), timeout, PG_WAIT_EXTENSION);
 		if (events & WL_LATCH_SET)
 			ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
@@ -62,7 +63,8 @@ flush_output(Link *link)
 
 	link->busy = true;
 	while ((pending = PQflush(link->conn)) > 0)
-		if (!link_wait(link, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE) || !PQconsumeInput(link->conn))
+		if (!link_wait(link, WL_SOCKET_READABLE | WL_SOCKET_WRITEABLE) ||
+			!PQconsumeInput(link->conn))
 			return false;
 	return pending == 0;
 }
@@ -74,10 +76,11 @@ link_report_failure(Link *link)
 	char *reason = link->conn ? pchomp(PQerrorMessage(link->conn)) : "";
 
 	link_disconnect(link);
-	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-			errmsg("lost the connection of link \"%s\"", NameStr(link->name)),
-			errdetail_internal("%s", reason[0] ? reason : "The remote server did not answer in time."),
-			errhint("The next transaction that uses the link connects again."));
+	ereport(
+		ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+		errmsg("lost the connection of link \"%s\"", NameStr(link->name)),
+		errdetail_internal("%s", reason[0] ? reason : "The remote server did not answer in time."),
+		errhint("The next transaction that uses the link connects again."));
 }
 
 static char *

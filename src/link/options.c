@@ -18,13 +18,37 @@
 PG_FUNCTION_INFO_V1(repl_validate_link_options);
 
 /* Any other, including those of a future libpq, may reach for the server's files or identity. */
-static const char *const unprivileged_options[] = {
-	"application_name", "channel_binding", "connect_timeout", "dbname", "fallback_application_name",
-	"gssencmode", "host", "hostaddr", "keepalives", "keepalives_count", "keepalives_idle",
-	"keepalives_interval", "krbsrvname", "load_balance_hosts", "options", "password", "port",
-	"require_auth", "requirepeer", "service", "ssl_max_protocol_version",
-	"ssl_min_protocol_version", "sslcertmode", "sslcompression", "sslmode", "sslnegotiation",
-	"sslsni", "target_session_attrs", "tcp_user_timeout", "user", NULL};
+static const char *const unprivileged_options[] = {"application_name",
+												   "channel_binding",
+												   "connect_timeout",
+												   "dbname",
+												   "fallback_application_name",
+												   "gssencmode",
+												   "host",
+												   "hostaddr",
+												   "keepalives",
+												   "keepalives_count",
+												   "keepalives_idle",
+												   "keepalives_interval",
+												   "krbsrvname",
+												   "load_balance_hosts",
+												   "options",
+												   "password",
+												   "port",
+												   "require_auth",
+												   "requirepeer",
+												   "service",
+												   "ssl_max_protocol_version",
+												   "ssl_min_protocol_version",
+												   "sslcertmode",
+												   "sslcompression",
+												   "sslmode",
+												   "sslnegotiation",
+												   "sslsni",
+												   "target_session_attrs",
+												   "tcp_user_timeout",
+												   "user",
+												   NULL};
 
 static const char *const reserved_options[] = {"client_encoding", "replication", NULL};
 

@@ -132,7 +132,8 @@ cut_suffix(char *sql, int offset)
 
 	initStringInfo(&link);
 	scanner.state = scanner_init(sql, &scanner.extra, &ScanKeywords, ScanKeywordTokens);
-	for (next_token(&scanner); scanner.token != 0 && scanner.location < offset; next_token(&scanner))
+	for (next_token(&scanner); scanner.token != 0 && scanner.location < offset;
+		 next_token(&scanner))
 	{
 		if (scanner.token != '.' && previous != '.')
 			suffix->name_start = scanner.location;
@@ -192,7 +193,8 @@ find_tables_in_select(const SelectStmt *select, Search *search)
 	foreach(cell, with ? with->ctes : NIL)
 	{
 		(void) find_tables(lfirst(cell), search);
-		search->with_names = lappend(search->with_names, lfirst_node(CommonTableExpr, cell)->ctename);
+		search->with_names =
+			lappend(search->with_names, lfirst_node(CommonTableExpr, cell)->ctename);
 	}
 	body.withClause = NULL;
 	body.lockingClause = NIL;

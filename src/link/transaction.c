@@ -212,9 +212,10 @@ commit_remote(Link *link)
 	if (!link_try_send(link, "COMMIT") || !link_try_drain(link))
 	{
 		link_disconnect(link);
-		ereport(ERROR, errcode(ERRCODE_TRANSACTION_RESOLUTION_UNKNOWN),
-				errmsg("lost the connection of link \"%s\" while committing", NameStr(link->name)),
-				errdetail("The local transaction is rolled back; the remote one may have committed."));
+		ereport(
+			ERROR, errcode(ERRCODE_TRANSACTION_RESOLUTION_UNKNOWN),
+			errmsg("lost the connection of link \"%s\" while committing", NameStr(link->name)),
+			errdetail("The local transaction is rolled back; the remote one may have committed."));
 	}
 	link->depth = 0;
 	link_check_result(link);

@@ -201,7 +201,8 @@ write_records(const LogStream *stream, int offset)
 			continue;
 
 		/* A layout that takes up much of a page is worth repeating less often. */
-		if (changes > 0 && log_row.len + header.length > Max(LOG_ROW_CAPACITY, 4 * stream->layout_length))
+		if (changes > 0 &&
+			log_row.len + header.length > Max(LOG_ROW_CAPACITY, 4 * stream->layout_length))
 			break;
 		write_bytes(&log_row, records.data + offset + sizeof(RecordHeader), header.length);
 		changes++;

@@ -164,7 +164,8 @@ get_capture(const TriggerData *trigger)
 		if (!found)
 			*capture = (Capture){.trigger = trigger->tg_trigger->tgoid};
 	}
-	if (!capture->valid || (capture->only_generation && capture->only_generation != buffer_generation))
+	if (!capture->valid ||
+		(capture->only_generation && capture->only_generation != buffer_generation))
 	{
 		uint64 before = invalidations;
 
@@ -267,9 +268,10 @@ record_change(Capture *capture, const TriggerData *trigger)
 	capture->stream_generation = buffer_generation;
 	out = buffer_start_record(capture->stream, kind);
 	write_number(out, insert ? 0 : old_row_stamp(trigger->tg_trigtuple));
-	write_number(out, kind == CHANGE_DELETE
-						  ? 0
-						  : new_row_stamp(insert ? trigger->tg_trigtuple : trigger->tg_newtuple, new));
+	write_number(out,
+				 kind == CHANGE_DELETE
+					 ? 0
+					 : new_row_stamp(insert ? trigger->tg_trigtuple : trigger->tg_newtuple, new));
 	write_byte(out, kind);
 	for (int i = 0; i < capture->width && kind != CHANGE_INSERT; i++)
 		write_column(out, &capture->columns[i], old, capture->columns[i].pinned);

@@ -53,7 +53,8 @@ log_lookup(Oid master)
 static const char *
 member_obstacle(Relation rel)
 {
-	if (rel->rd_rel->relkind != RELKIND_RELATION && rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
+	if (rel->rd_rel->relkind != RELKIND_RELATION &&
+		rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
 		return "is not an ordinary table";
 	if (IsSystemRelation(rel) || RelationGetNamespace(rel) == get_namespace_oid(REPL_SCHEMA, false))
 		return "is a catalog";
@@ -77,7 +78,8 @@ log_table_obstacle(Oid master)
 		bool detaching = false;
 
 		if (rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-			(void) find_inheritance_children_extended(lfirst_oid(cell), true, NoLock, &detaching, NULL);
+			(void) find_inheritance_children_extended(lfirst_oid(cell), true, NoLock, &detaching,
+													  NULL);
 		relation_close(rel, NoLock);
 		if (detaching)
 			obstacle = "has a partition that is being detached";
@@ -104,9 +106,10 @@ log_ensure(Oid master)
 				errhint("Views on it can be refreshed by method \"complete\"."));
 	if (!log_find(master, &log))
 	{
-		log.id = DatumGetInt32(
-			catalog_row("INSERT INTO repl.log_data (master) VALUES ($1) RETURNING id", "o", master)[0]
-				.value);
+		log.id =
+			DatumGetInt32(catalog_row("INSERT INTO repl.log_data (master) VALUES ($1) RETURNING id",
+									  "o", master)[0]
+							  .value);
 		log_storage_create(log.id);
 	}
 	triggers_install(&capture_triggers, log.id, master);

@@ -231,7 +231,8 @@ void
 window_net_changes(const LogWindow *window, const RowKey *key, int kilobytes, NetVisitor visit,
 				   void *argument)
 {
-	Netting netting = {.width = window->layout->width, .key = key, .visit = visit, .argument = argument};
+	Netting netting = {
+		.width = window->layout->width, .key = key, .visit = visit, .argument = argument};
 
 	if (window->only_inserts)
 	{

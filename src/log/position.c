@@ -84,7 +84,8 @@ snapshot_reaches(Snapshot snapshot, const Position *position)
 		(position->own_xid >= reached.next_xid && position->own_xid != reached.own_xid))
 		return false;
 	for (int i = 0; i < reached.nrunning; i++)
-		if (reached.running[i] != reached.own_xid && position_sees(position, reached.running[i], -1))
+		if (reached.running[i] != reached.own_xid &&
+			position_sees(position, reached.running[i], -1))
 			return false;
 	return true;
 }
@@ -100,10 +101,11 @@ position_issue(int32 reader, Snapshot snapshot)
 	for (int i = 0; i < position.nrunning; i++)
 		accumArrayResult(running, UInt64GetDatum(position.running[i]), false, XID8OID,
 						 CurrentMemoryContext);
-	row = catalog_row("INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts)"
-					  " VALUES ($1, $2, $3, $4, $5) RETURNING token",
-					  "idddi", reader, XID8OID, UInt64GetDatum(position.next_xid), XID8ARRAYOID,
-					  makeArrayResult(running, CurrentMemoryContext), XID8OID,
-					  UInt64GetDatum(position.own_xid), position.own_parts);
+	row =
+		catalog_row("INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts)"
+					" VALUES ($1, $2, $3, $4, $5) RETURNING token",
+					"idddi", reader, XID8OID, UInt64GetDatum(position.next_xid), XID8ARRAYOID,
+					makeArrayResult(running, CurrentMemoryContext), XID8OID,
+					UInt64GetDatum(position.own_xid), position.own_parts);
 	return *DatumGetUUIDP(row[0].value);
 }

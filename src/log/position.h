@@ -15,7 +15,7 @@ typedef struct Position
 	uint64 next_xid; /* this transaction and all later ones are unseen */
 	uint64 *running; /* and so are these earlier ones, sorted */
 	int nrunning;
-	uint64 own_xid; /* the reader's own transaction, or 0 */
+	uint64 own_xid;	 /* the reader's own transaction, or 0 */
 	int32 own_parts; /* how many of its log rows are seen */
 } Position;
 

@@ -71,8 +71,8 @@ static bool
 segment_is_consumed(const Log *log, int segment)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	bool consumed = segment_scan(log->segments[segment], log_positions(log->id, 0, snapshot), snapshot,
-								 stop_at_first, NULL);
+	bool consumed = segment_scan(log->segments[segment], log_positions(log->id, 0, snapshot),
+								 snapshot, stop_at_first, NULL);
 
 	UnregisterSnapshot(snapshot);
 	return consumed;
@@ -171,7 +171,8 @@ purge(int32 id, bool thorough)
 	if (LockAcquire(&purging, ExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL ||
 		!log_by_id(id, &log))
 		return;
-	while (locked < LOG_SEGMENTS && ConditionalLockRelationOid(log.segments[locked], RowExclusiveLock))
+	while (locked < LOG_SEGMENTS &&
+		   ConditionalLockRelationOid(log.segments[locked], RowExclusiveLock))
 		locked++;
 
 	/* The log may have been dropped before we got the locks. */
@@ -184,7 +185,8 @@ purge_at_xact(XactEvent event)
 {
 	int id = -1;
 
-	if (event == XACT_EVENT_PRE_COMMIT && requested && OidIsValid(catalog_find_relation("log_data")))
+	if (event == XACT_EVENT_PRE_COMMIT && requested &&
+		OidIsValid(catalog_find_relation("log_data")))
 	{
 		SavedIdentity saved = identity_assume(catalog_owner());
 

@@ -79,8 +79,9 @@ reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *to
 static void
 signal_writers_now(const Log *log)
 {
-	SharedInvalidationMessage message = {
-		.rc = {.id = SHAREDINVALRELCACHE_ID, .dbId = MyDatabaseId, .relId = log_signal_relation(log)}};
+	SharedInvalidationMessage message = {.rc = {.id = SHAREDINVALRELCACHE_ID,
+												.dbId = MyDatabaseId,
+												.relId = log_signal_relation(log)}};
 
 	SendSharedInvalidMessages(&message, 1);
 	AcceptInvalidationMessages();
@@ -138,8 +139,8 @@ reader_register(Reader *reader, const ReaderName *name, const char *signature, c
 	{
 		LogNeed *need = lfirst(cell);
 
-		catalog_query("INSERT INTO repl.reader_log_data VALUES ($1, $2, $3, $4)", "iiII", reader->id,
-					  need->log.id, need->wanted, need->pinned);
+		catalog_query("INSERT INTO repl.reader_log_data VALUES ($1, $2, $3, $4)", "iiII",
+					  reader->id, need->log.id, need->wanted, need->pinned);
 		signal_writers_now(&need->log);
 	}
 
@@ -163,10 +164,11 @@ drop_readers(const List *readers)
 	ListCell *cell;
 
 	foreach(reader, readers)
-		foreach(cell, catalog_query("WITH r AS (DELETE FROM repl.reader_data WHERE id = $1),"
-									" p AS (DELETE FROM repl.position_data WHERE reader = $1)"
-									" DELETE FROM repl.reader_log_data WHERE reader = $1 RETURNING log",
-									"i", DatumGetInt32(((CatalogRow) lfirst(reader))[0].value)))
+		foreach(cell,
+				catalog_query("WITH r AS (DELETE FROM repl.reader_data WHERE id = $1),"
+							  " p AS (DELETE FROM repl.position_data WHERE reader = $1)"
+							  " DELETE FROM repl.reader_log_data WHERE reader = $1 RETURNING log",
+							  "i", DatumGetInt32(((CatalogRow) lfirst(reader))[0].value)))
 		{
 			Log log;
 
@@ -195,21 +197,21 @@ reader_confirm(const char *name, const pg_uuid_t *token)
 								   "to", name, GetUserId()));
 		return;
 	}
-	foreach(cell,
-			catalog_query("WITH confirmed AS ("
-						  "  SELECT r.id, r.replaces, p.number"
-						  "  FROM repl.position_data p JOIN repl.reader_data r ON r.id = p.reader"
-						  "  WHERE p.token = $3 AND r.name = $1 AND r.owner = $2),"
-						  " earlier AS ("
-						  "  DELETE FROM repl.position_data"
-						  "  WHERE reader = (SELECT id FROM confirmed)"
-						  "    AND number < (SELECT number FROM confirmed))"
-						  " SELECT r.id, true FROM confirmed c, repl.reader_data r"
-						  " WHERE r.name = $1 AND r.id < c.id AND (r.owner = $2 OR r.id = c.replaces)"
-						  " UNION ALL"
-						  " SELECT log, false FROM repl.reader_log_data"
-						  " WHERE reader = (SELECT id FROM confirmed)",
-						  "tou", name, GetUserId(), token))
+	foreach(cell, catalog_query(
+					  "WITH confirmed AS ("
+					  "  SELECT r.id, r.replaces, p.number"
+					  "  FROM repl.position_data p JOIN repl.reader_data r ON r.id = p.reader"
+					  "  WHERE p.token = $3 AND r.name = $1 AND r.owner = $2),"
+					  " earlier AS ("
+					  "  DELETE FROM repl.position_data"
+					  "  WHERE reader = (SELECT id FROM confirmed)"
+					  "    AND number < (SELECT number FROM confirmed))"
+					  " SELECT r.id, true FROM confirmed c, repl.reader_data r"
+					  " WHERE r.name = $1 AND r.id < c.id AND (r.owner = $2 OR r.id = c.replaces)"
+					  " UNION ALL"
+					  " SELECT log, false FROM repl.reader_log_data"
+					  " WHERE reader = (SELECT id FROM confirmed)",
+					  "tou", name, GetUserId(), token))
 	{
 		CatalogRow row = lfirst(cell);
 
@@ -250,11 +252,12 @@ log_positions(int32 log, int32 reader, Snapshot snapshot)
 	List *positions = NIL;
 	ListCell *cell;
 
-	foreach(cell, catalog_query_at(snapshot,
-								   "SELECT p.reader, " POSITION_COLUMNS " FROM repl.reader_log_data n"
-								   " JOIN repl.position_data p USING (reader)"
-								   " WHERE n.log = $1 AND $2 IN (0, n.reader)",
-								   "ii", log, reader))
+	foreach(cell,
+			catalog_query_at(snapshot,
+							 "SELECT p.reader, " POSITION_COLUMNS " FROM repl.reader_log_data n"
+							 " JOIN repl.position_data p USING (reader)"
+							 " WHERE n.log = $1 AND $2 IN (0, n.reader)",
+							 "ii", log, reader))
 	{
 		CatalogRow row = lfirst(cell);
 

@@ -92,7 +92,8 @@ scan_catalog(Relation rel, AttrNumber column, int32 value, Snapshot snapshot)
 	ScanKeyData key;
 
 	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(value));
-	return systable_beginscan(rel, catalog_relation(psprintf("%s_pkey", RelationGetRelationName(rel))),
+	return systable_beginscan(rel,
+							  catalog_relation(psprintf("%s_pkey", RelationGetRelationName(rel))),
 							  true, snapshot, 1, &key);
 }
 
@@ -153,10 +154,12 @@ log_demand(int32 id)
 	while ((tuple = systable_getnext(scan)) != NULL)
 	{
 		demand.tentative |= TransactionIdIsValid(dirty.xmin);
-		demand.readers = lappend_int(demand.readers,
-									 DatumGetInt32(catalog_column(rel, tuple, Anum_reader_log_reader)));
-		demand.wanted = add_columns(demand.wanted, catalog_column(rel, tuple, Anum_reader_log_wanted));
-		demand.pinned = add_columns(demand.pinned, catalog_column(rel, tuple, Anum_reader_log_pinned));
+		demand.readers = lappend_int(
+			demand.readers, DatumGetInt32(catalog_column(rel, tuple, Anum_reader_log_reader)));
+		demand.wanted =
+			add_columns(demand.wanted, catalog_column(rel, tuple, Anum_reader_log_wanted));
+		demand.pinned =
+			add_columns(demand.pinned, catalog_column(rel, tuple, Anum_reader_log_pinned));
 	}
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
@@ -342,8 +345,8 @@ void
 log_scan(const Log *log, const List *positions, Snapshot snapshot, LogVisitor visit, void *argument)
 {
 	for (int i = 1; i <= LOG_SEGMENTS; i++)
-		if (!segment_scan(log->segments[(log->active + i) % LOG_SEGMENTS], positions, snapshot, visit,
-						  argument))
+		if (!segment_scan(log->segments[(log->active + i) % LOG_SEGMENTS], positions, snapshot,
+						  visit, argument))
 			return;
 }
 

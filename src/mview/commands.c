@@ -64,7 +64,8 @@ refuse_unsupported(bool given, const char *argument)
 {
 	if (given)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("argument \"%s\" is not supported in this release", argument), errhint("Leave it out."));
+				errmsg("argument \"%s\" is not supported in this release", argument),
+				errhint("Leave it out."));
 }
 
 static bool
@@ -83,13 +84,15 @@ text_is_set(FunctionCallInfo fcinfo, int number)
 static Answer *
 describe(Mview *mview)
 {
-	return fetch_description(mview, mview->method == METHOD_FAST ? WISH_PREPARATION : WISH_DESCRIPTION);
+	return fetch_description(mview,
+							 mview->method == METHOD_FAST ? WISH_PREPARATION : WISH_DESCRIPTION);
 }
 
 static Oid
 find_prebuilt_table(RangeVar *name)
 {
-	Oid relid = RangeVarGetRelidExtended(name, ShareRowExclusiveLock, 0, RangeVarCallbackOwnsRelation, NULL);
+	Oid relid = RangeVarGetRelidExtended(name, ShareRowExclusiveLock, 0,
+										 RangeVarCallbackOwnsRelation, NULL);
 	char kind = get_rel_relkind(relid);
 
 	if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) ||
@@ -121,7 +124,8 @@ name_view(Mview *mview, RangeVar *name)
 				errmsg("materialized view \"%s\" cannot be temporary", name->relname),
 				errhint("Put it in another schema."));
 	if (!mview->prebuilt && OidIsValid(get_relname_relid(name->relname, schema)))
-		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE), errmsg("relation %s already exists", mview->label),
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+				errmsg("relation %s already exists", mview->label),
 				errhint("Choose another name, or make the table a view with build => 'prebuilt'."));
 }
 
@@ -143,7 +147,8 @@ repl_create_mview(PG_FUNCTION_ARGS)
 {
 	RangeVar *name = parse_relation_name(text_argument(fcinfo, CREATE_NAME, "name"));
 	Build build = parse_keyword(text_argument(fcinfo, CREATE_BUILD, "build"), build_names, "build");
-	Mview mview = {.method = parse_keyword(text_argument(fcinfo, CREATE_METHOD, "method"), method_names, "method"),
+	Mview mview = {.method = parse_keyword(text_argument(fcinfo, CREATE_METHOD, "method"),
+										   method_names, "method"),
 				   .prebuilt = build == BUILD_PREBUILT};
 	Answer *description;
 	List *columns;
@@ -154,7 +159,8 @@ repl_create_mview(PG_FUNCTION_ARGS)
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_UPDATABLE), "updatable");
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_REWRITE), "rewrite");
 	refuse_unsupported(!PG_ARGISNULL(CREATE_NEXT_DATE), "next_date");
-	if (mview.prebuilt && (text_is_set(fcinfo, CREATE_TABLESPACE) || text_is_set(fcinfo, CREATE_STORAGE)))
+	if (mview.prebuilt &&
+		(text_is_set(fcinfo, CREATE_TABLESPACE) || text_is_set(fcinfo, CREATE_STORAGE)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("a prebuilt table keeps its tablespace and storage parameters"),
 				errhint("Change them with ALTER TABLE."));

@@ -61,7 +61,8 @@ make_projection(const Target *target, const int *fields, int count)
 }
 
 static Datum
-image_to_jsonb(Comparison *comparison, const Projection *projection, const Field *image, bool *isnull)
+image_to_jsonb(Comparison *comparison, const Projection *projection, const Field *image,
+			   bool *isnull)
 {
 	int width = projection->desc->natts;
 	Datum *values = palloc(width * sizeof(Datum));
@@ -73,7 +74,8 @@ image_to_jsonb(Comparison *comparison, const Projection *projection, const Field
 	for (int i = 0; i < width; i++)
 		values[i] = codec_decode(&comparison->target->codecs[projection->fields[i]],
 								 image[projection->fields[i]], &nulls[i]);
-	return FunctionCall1(&comparison->to_jsonb, HeapTupleGetDatum(heap_form_tuple(projection->desc, values, nulls)));
+	return FunctionCall1(&comparison->to_jsonb,
+						 HeapTupleGetDatum(heap_form_tuple(projection->desc, values, nulls)));
 }
 
 static void
@@ -82,7 +84,9 @@ return_difference(const RowAddress *address, const Field *here, const Field *the
 	Comparison *comparison = argument;
 	MemoryContext caller = MemoryContextSwitchTo(comparison->row_context);
 	bool nulls[4] = {false};
-	Datum values[] = {CStringGetTextDatum(here == NULL ? "missing" : there == NULL ? "extra" : "changed"),
+	Datum values[] = {CStringGetTextDatum(here == NULL	  ? "missing"
+										  : there == NULL ? "extra"
+														  : "changed"),
 					  image_to_jsonb(comparison, &comparison->key, here ? here : there, &nulls[1]),
 					  image_to_jsonb(comparison, &comparison->row, here, &nulls[2]),
 					  image_to_jsonb(comparison, &comparison->row, there, &nulls[3])};
@@ -101,11 +105,12 @@ take_answer(Sink *sink, const Answer *answer)
 
 	if (table_mismatched_columns(mview, answer->layout) != NIL)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("the columns of materialized view %s have other types than its query", mview->label),
+				errmsg("the columns of materialized view %s have other types than its query",
+					   mview->label),
 				errhint("Refresh it."));
 	key = table_key(mview, answer);
-	comparison->target = target_open(mview->relid, AccessShareLock, answer->layout, mview->table_columns, &key,
-									 GetActiveSnapshot());
+	comparison->target = target_open(mview->relid, AccessShareLock, answer->layout,
+									 mview->table_columns, &key, GetActiveSnapshot());
 	comparison->diff = diff_begin(comparison->target, maintenance_work_mem);
 	comparison->scratch = make_change(answer->layout->width);
 	comparison->row = make_projection(comparison->target, NULL, answer->layout->width);
@@ -132,19 +137,23 @@ take_end(Sink *sink)
 Datum
 repl_compare(PG_FUNCTION_ARGS)
 {
-	Comparison comparison = {.sink = {take_answer, take_batch, take_end, true},
-							 .mview = mview_lookup(DatumGetObjectId(required_argument(fcinfo, 0, "tbl"))),
-							 .set = (ReturnSetInfo *) fcinfo->resultinfo};
-	Fetch fetch = {comparison.mview, mview_request(comparison.mview, WISH_COMPLETE, false), &comparison.sink};
+	Comparison comparison = {
+		.sink = {take_answer, take_batch, take_end, true},
+		.mview = mview_lookup(DatumGetObjectId(required_argument(fcinfo, 0, "tbl"))),
+		.set = (ReturnSetInfo *) fcinfo->resultinfo};
+	Fetch fetch = {comparison.mview, mview_request(comparison.mview, WISH_COMPLETE, false),
+				   &comparison.sink};
 
 	refuse_unsupported(!PG_ARGISNULL(1), "link");
 	LockRelationOid(comparison.mview->relid, AccessShareLock);
 	InitMaterializedSRF(fcinfo, 0);
 	fmgr_info(F_TO_JSONB, &comparison.to_jsonb);
-	fmgr_info_set_expr((Node *) makeFuncExpr(F_TO_JSONB, JSONBOID, list_make1(makeNullConst(RECORDOID, -1, InvalidOid)),
+	fmgr_info_set_expr((Node *) makeFuncExpr(F_TO_JSONB, JSONBOID,
+											 list_make1(makeNullConst(RECORDOID, -1, InvalidOid)),
 											 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL),
 					   &comparison.to_jsonb);
-	comparison.row_context = AllocSetContextCreate(CurrentMemoryContext, "repl compare", ALLOCSET_DEFAULT_SIZES);
+	comparison.row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "repl compare", ALLOCSET_DEFAULT_SIZES);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	fetch_all(list_make1(&fetch));
 	PopActiveSnapshot();

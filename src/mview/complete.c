@@ -46,8 +46,8 @@ static double
 execute(Query *rewritten, int plan_options, DestReceiver *receiver)
 {
 	PlannedStmt *plan = pg_plan_query(copyObject(rewritten), QUERY_LABEL, plan_options, NULL);
-	QueryDesc *query =
-		CreateQueryDesc(plan, QUERY_LABEL, GetActiveSnapshot(), InvalidSnapshot, receiver, NULL, NULL, 0);
+	QueryDesc *query = CreateQueryDesc(plan, QUERY_LABEL, GetActiveSnapshot(), InvalidSnapshot,
+									   receiver, NULL, NULL, 0);
 
 	ExecutorStart(query, receiver == None_Receiver ? EXEC_FLAG_EXPLAIN_ONLY : 0);
 	if (receiver != None_Receiver)
@@ -75,9 +75,10 @@ start_rows(DestReceiver *receiver, int operation, TupleDesc desc)
 
 	encoder->codecs = palloc(layout->width * sizeof(Codec));
 	for (int i = 0; i < layout->width; i++)
-		codec_init(&encoder->codecs[i], TupleDescAttr(desc, i)->atttypid, TupleDescAttr(desc, i)->atttypmod,
-				   layout->columns[i].binary, layout->encoding);
-	encoder->row_context = AllocSetContextCreate(CurrentMemoryContext, "repl row", ALLOCSET_DEFAULT_SIZES);
+		codec_init(&encoder->codecs[i], TupleDescAttr(desc, i)->atttypid,
+				   TupleDescAttr(desc, i)->atttypmod, layout->columns[i].binary, layout->encoding);
+	encoder->row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "repl row", ALLOCSET_DEFAULT_SIZES);
 }
 
 static bool

@@ -56,17 +56,21 @@ point_into_query(void *sql)
 static Query *
 analyze_as_subquery(Node *select, const char *sql, bool stored)
 {
-	ErrorContextCallback callback = {error_context_stack, point_into_query, unconstify(char *, sql)};
+	ErrorContextCallback callback = {error_context_stack, point_into_query,
+									 unconstify(char *, sql)};
 	ColumnRef star = {.type = T_ColumnRef, .fields = list_make1(makeNode(A_Star)), .location = -1};
 	ResTarget all = {.type = T_ResTarget, .val = (Node *) &star, .location = -1};
-	RangeSubselect from = {.type = T_RangeSubselect, .subquery = select, .alias = makeAlias("q", NIL)};
-	SelectStmt wrapper = {.type = T_SelectStmt, .targetList = list_make1(&all), .fromClause = list_make1(&from)};
+	RangeSubselect from = {
+		.type = T_RangeSubselect, .subquery = select, .alias = makeAlias("q", NIL)};
+	SelectStmt wrapper = {
+		.type = T_SelectStmt, .targetList = list_make1(&all), .fromClause = list_make1(&from)};
 	RawStmt raw = {.type = T_RawStmt, .stmt = (Node *) &wrapper};
 	Query *query;
 
 	if (stored)
-		wrapper.whereClause = (Node *) makeFuncCall(
-			list_make2(makeString(REPL_SCHEMA), makeString("stored_query")), NIL, COERCE_EXPLICIT_CALL, -1);
+		wrapper.whereClause =
+			(Node *) makeFuncCall(list_make2(makeString(REPL_SCHEMA), makeString("stored_query")),
+								  NIL, COERCE_EXPLICIT_CALL, -1);
 	error_context_stack = &callback;
 	query = parse_analyze_fixedparams(&raw, sql, NULL, 0, NULL);
 	error_context_stack = callback.previous;
@@ -91,7 +95,8 @@ common_link(const List *tables)
 	{
 		TableReference *other = lfirst(cell);
 
-		if (first->link == other->link || (first->link && other->link && strcmp(first->link, other->link) == 0))
+		if (first->link == other->link ||
+			(first->link && other->link && strcmp(first->link, other->link) == 0))
 			continue;
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("tables \"%s\" and \"%s\" are at different sites", first->table->relname,
@@ -176,10 +181,11 @@ definition_local_query(const Mview *mview)
 		Relation view = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
 
 		if (view == NULL)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-					errmsg("the query of materialized view %s was dropped with something that it used",
-						   mview->label),
-					errhint("Give it again with repl.alter_mview(..., query => ...)."));
+			ereport(
+				ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("the query of materialized view %s was dropped with something that it used",
+					   mview->label),
+				errhint("Give it again with repl.alter_mview(..., query => ...)."));
 		query = copyObject(get_view_query(view));
 		table_close(view, NoLock);
 	}
@@ -205,19 +211,20 @@ definition_mviews_read(const Mview *mview)
 
 	if (mview->link)
 		return NIL;
-	foreach(cell, catalog_query("WITH RECURSIVE used (relid) AS ("
-								"  SELECT $1"
-								"  UNION"
-								"  SELECT d.refobjid FROM used"
-								"  JOIN pg_class c ON c.oid = relid AND c.relkind = 'v'"
-								"  JOIN pg_rewrite r ON r.ev_class = relid AND r.ev_type = '1'"
-								"  JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid"
-								"   AND d.refclassid = c.tableoid)"
-								" SELECT DISTINCT m.mview FROM used, LATERAL ("
-								"  SELECT used.relid UNION SELECT pg_partition_ancestors(used.relid)"
-								"  UNION SELECT (pg_partition_tree(used.relid)).relid) family (relid)"
-								" JOIN repl.mview_data m ON m.mview = family.relid",
-								"o", catalog_find_relation(stored_query_name(mview))))
+	foreach(cell,
+			catalog_query("WITH RECURSIVE used (relid) AS ("
+						  "  SELECT $1"
+						  "  UNION"
+						  "  SELECT d.refobjid FROM used"
+						  "  JOIN pg_class c ON c.oid = relid AND c.relkind = 'v'"
+						  "  JOIN pg_rewrite r ON r.ev_class = relid AND r.ev_type = '1'"
+						  "  JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid"
+						  "   AND d.refclassid = c.tableoid)"
+						  " SELECT DISTINCT m.mview FROM used, LATERAL ("
+						  "  SELECT used.relid UNION SELECT pg_partition_ancestors(used.relid)"
+						  "  UNION SELECT (pg_partition_tree(used.relid)).relid) family (relid)"
+						  " JOIN repl.mview_data m ON m.mview = family.relid",
+						  "o", catalog_find_relation(stored_query_name(mview))))
 		relids = lappend_oid(relids, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
 	return relids;
 }

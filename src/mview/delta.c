@@ -58,7 +58,8 @@ delta_input_layout(const Shape *shape)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
 
-		layout_add(layout, NameStr(attribute->attname), attnum, attribute->atttypid, attribute->atttypmod);
+		layout_add(layout, NameStr(attribute->attname), attnum, attribute->atttypid,
+				   attribute->atttypmod);
 	}
 	table_close(rel, NoLock);
 	return layout;
@@ -93,8 +94,9 @@ prepare_inputs(Delta *delta, const Shape *shape)
 	{
 		const LayoutColumn *column = &delta->input->columns[i];
 
-		codec_init(&delta->input_codecs[i], getBaseType(TupleDescAttr(desc, column->id - 1)->atttypid),
-				   column->typmod, column->binary, delta->input->encoding);
+		codec_init(&delta->input_codecs[i],
+				   getBaseType(TupleDescAttr(desc, column->id - 1)->atttypid), column->typmod,
+				   column->binary, delta->input->encoding);
 	}
 	delta->filter = ExecInitQual(shape->conditions, NULL);
 	delta->filter_inputs = input_fields(shape, shape->conditions);
@@ -118,8 +120,8 @@ prepare_outputs(Delta *delta, const Shape *shape, const Layout *layout)
 		if (IsA(expression, Var) && layout->encoding == delta->input->encoding)
 			continue;
 		output->expression = ExecInitExpr((Expr *) expression, NULL);
-		codec_init(&output->codec, exprType(expression), exprTypmod(expression), layout->columns[i].binary,
-				   layout->encoding);
+		codec_init(&output->codec, exprType(expression), exprTypmod(expression),
+				   layout->columns[i].binary, layout->encoding);
 	}
 	for (int i = 0; i < shape->key.count; i++)
 		delta->outputs[shape->key.columns[i]].in_key = true;
@@ -143,8 +145,8 @@ decode_inputs(Delta *delta, const Field *image, const List *inputs)
 		int index = delta->input->columns[field].id - 1;
 
 		if (!delta->decoded[field])
-			delta->slot->tts_values[index] =
-				codec_decode(&delta->input_codecs[field], image[field], &delta->slot->tts_isnull[index]);
+			delta->slot->tts_values[index] = codec_decode(&delta->input_codecs[field], image[field],
+														  &delta->slot->tts_isnull[index]);
 		delta->decoded[field] = true;
 	}
 }
@@ -232,9 +234,10 @@ send_tally(Delta *delta)
 	int64 count;
 
 	while ((count = tally_next(delta->tally, delta->fields, delta->width)) != 0)
-		write_change(batcher_next(delta->batcher, count > 0 ? count : -count),
-					 &(Change){count > 0 ? CHANGE_INSERT : CHANGE_DELETE, delta->fields, delta->fields},
-					 delta->width);
+		write_change(
+			batcher_next(delta->batcher, count > 0 ? count : -count),
+			&(Change){count > 0 ? CHANGE_INSERT : CHANGE_DELETE, delta->fields, delta->fields},
+			delta->width);
 	sorter_end(delta->tally);
 }
 
@@ -245,8 +248,10 @@ send_tally(Delta *delta)
 void
 delta_send(const Shape *shape, const LogWindow *window, const Layout *output, Batcher *batcher)
 {
-	Delta delta = {
-		.input = window->layout, .width = output->width, .keyed = shape->key.count > 0, .batcher = batcher};
+	Delta delta = {.input = window->layout,
+				   .width = output->width,
+				   .keyed = shape->key.count > 0,
+				   .batcher = batcher};
 	RowKey input_key = {.count = shape->key.count};
 	int kilobytes = maintenance_work_mem / 2;
 

@@ -19,7 +19,8 @@ PG_FUNCTION_INFO_V1(repl_explain_mview);
 static void
 add_capability(ReturnSetInfo *set, const char *capability, bool possible, const char *detail)
 {
-	Datum values[] = {CStringGetTextDatum(capability), BoolGetDatum(possible), CStringGetTextDatum(detail)};
+	Datum values[] = {CStringGetTextDatum(capability), BoolGetDatum(possible),
+					  CStringGetTextDatum(detail)};
 	bool nulls[lengthof(values)] = {0};
 
 	tuplestore_putvalues(set->setResult, set->setDesc, values, nulls);
@@ -62,9 +63,11 @@ repl_explain_mview(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	add_capability(set, "complete", true,
-				   mview->link ? psprintf("the query runs at the master on link \"%s\"", mview->link)
-							   : "the query runs in this database");
-	add_capability(set, "fast", description->can_be_fast, description->note ? description->note : "");
+				   mview->link
+					   ? psprintf("the query runs at the master on link \"%s\"", mview->link)
+					   : "the query runs in this database");
+	add_capability(set, "fast", description->can_be_fast,
+				   description->note ? description->note : "");
 	for (int i = 0; i < (int) lengthof(unsupported); i++)
 		add_capability(set, unsupported[i], false, "not supported in this release");
 	return (Datum) 0;

@@ -90,8 +90,8 @@ fetch_local(const List *fetches)
 		Fetch *fetch = lfirst(cell);
 
 		begin_turn(&turn, fetch->mview);
-		sources = lappend(sources, source_prepare(definition_local_query(fetch->mview), &fetch->request,
-												  GetDatabaseEncoding()));
+		sources = lappend(sources, source_prepare(definition_local_query(fetch->mview),
+												  &fetch->request, GetDatabaseEncoding()));
 		end_turn(&turn);
 	}
 	snapshot = sources_snapshot(sources);

@@ -77,9 +77,10 @@ follow_table_event(const DdlEvent *event, int32 id)
 	switch (event->kind)
 	{
 		case DDL_COLUMN_RENAMED:
-			catalog_query("UPDATE repl.mview_data SET table_columns = array_replace(table_columns, $2, $3)"
-						  " WHERE id = $1",
-						  "itt", id, event->name, event->new_name);
+			catalog_query(
+				"UPDATE repl.mview_data SET table_columns = array_replace(table_columns, $2, $3)"
+				" WHERE id = $1",
+				"itt", id, event->name, event->new_name);
 			break;
 		case DDL_COLUMN_REWRITTEN:
 		case DDL_COLUMN_DROPPED:
@@ -108,9 +109,11 @@ drop_views_of_link(const DdlEvent *event)
 	ForeignServer *server = link_find(event->name);
 	ListCell *cell;
 
-	if (server == NULL || !object_ownercheck(ForeignServerRelationId, server->serverid, GetUserId()))
+	if (server == NULL ||
+		!object_ownercheck(ForeignServerRelationId, server->serverid, GetUserId()))
 		return;
-	foreach(cell, catalog_query("SELECT mview FROM repl.mview_data WHERE link = $1 ORDER BY id", "t", event->name))
+	foreach(cell, catalog_query("SELECT mview FROM repl.mview_data WHERE link = $1 ORDER BY id",
+								"t", event->name))
 	{
 		Mview *mview = mview_find(DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
 		SavedIdentity saved;
@@ -119,8 +122,8 @@ drop_views_of_link(const DdlEvent *event)
 			continue;
 		if (!event->cascade)
 			ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-					errmsg("cannot drop link \"%s\" because materialized view %s uses it", event->name,
-						   mview->label),
+					errmsg("cannot drop link \"%s\" because materialized view %s uses it",
+						   event->name, mview->label),
 					errhint("Drop the view first, or pass cascade => true."));
 		ereport(NOTICE, errmsg("drop cascades to materialized view %s", mview->label));
 		saved = identity_assume(mview->owner);

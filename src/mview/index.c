@@ -69,7 +69,8 @@ table_key(const Mview *mview, const Answer *answer)
 	table_close(rel, NoLock);
 	while ((member = bms_next_member(primary_key, member)) >= 0)
 	{
-		char *name = get_attname(mview->relid, (AttrNumber) (member + FirstLowInvalidHeapAttributeNumber), false);
+		char *name = get_attname(mview->relid,
+								 (AttrNumber) (member + FirstLowInvalidHeapAttributeNumber), false);
 
 		key.columns[key.count] = string_position(mview->table_columns, name);
 		if (key.columns[key.count++] < 0)
@@ -82,7 +83,9 @@ table_key(const Mview *mview, const Answer *answer)
 static Oid
 own_index(const Mview *mview)
 {
-	Oid index = mview->key_index ? get_relname_relid(mview->key_index, get_rel_namespace(mview->relid)) : InvalidOid;
+	Oid index = mview->key_index
+					? get_relname_relid(mview->key_index, get_rel_namespace(mview->relid))
+					: InvalidOid;
 
 	return OidIsValid(index) && IndexGetRelation(index, true) == mview->relid ? index : InvalidOid;
 }
@@ -122,14 +125,16 @@ index_drop_if_stale(Mview *mview, const Answer *answer)
 	int attnum = -1;
 
 	if (!OidIsValid(index) ||
-		(answer->key.count > 0 ? bms_equal(columns, column_numbers(mview->relid, indexed_names(mview, &answer->key)))
-							   : bms_is_member(0, columns) && answer->whole))
+		(answer->key.count > 0
+			 ? bms_equal(columns, column_numbers(mview->relid, indexed_names(mview, &answer->key)))
+			 : bms_is_member(0, columns) && answer->whole))
 		return;
 	if (!OidIsValid(get_index_constraint(index)))
 		run_command("DROP INDEX %s", relation_sql_name(index));
 	else
 	{
-		run_command("ALTER TABLE %s DROP CONSTRAINT %s", mview->label, quote_identifier(mview->key_index));
+		run_command("ALTER TABLE %s DROP CONSTRAINT %s", mview->label,
+					quote_identifier(mview->key_index));
 		while ((attnum = bms_next_member(columns, attnum)) >= 0)
 			run_command("ALTER TABLE %s ALTER COLUMN %s DROP NOT NULL", mview->label,
 						quote_identifier(get_attname(mview->relid, (AttrNumber) attnum, false)));
@@ -141,7 +146,10 @@ static void
 create_index(Mview *mview, const List *names, bool by_key, bool primary)
 {
 	Oid tablespace = get_rel_tablespace(mview->relid);
-	char *name = ChooseRelationName(get_rel_name(mview->relid), NULL, primary ? "pkey" : by_key ? "key" : "rows",
+	char *name = ChooseRelationName(get_rel_name(mview->relid), NULL,
+									primary	 ? "pkey"
+									: by_key ? "key"
+											 : "rows",
 									get_rel_namespace(mview->relid), primary);
 	char *place = OidIsValid(tablespace)
 					  ? psprintf("%s TABLESPACE %s", primary ? "USING INDEX" : "",
@@ -154,8 +162,9 @@ create_index(Mview *mview, const List *names, bool by_key, bool primary)
 		run_command("ALTER TABLE %s ADD CONSTRAINT %s PRIMARY KEY (%s) %s", mview->label,
 					quote_identifier(name), columns, place);
 	else
-		run_command("CREATE %s INDEX %s ON %s (%s) %s", unique ? "UNIQUE" : "", quote_identifier(name),
-					mview->label, by_key ? columns : psprintf("repl.row_hash(%s)", columns), place);
+		run_command("CREATE %s INDEX %s ON %s (%s) %s", unique ? "UNIQUE" : "",
+					quote_identifier(name), mview->label,
+					by_key ? columns : psprintf("repl.row_hash(%s)", columns), place);
 	mview->key_index = name;
 }
 
@@ -172,10 +181,11 @@ index_ensure(Mview *mview, const Answer *answer)
 	if (!needs_index(mview, answer))
 		return;
 	rel = table_open(mview->relid, NoLock);
-	exists = OidIsValid(
-		find_locator_index(rel, column_numbers(mview->relid, by_key ? names : mview->table_columns), by_key));
+	exists = OidIsValid(find_locator_index(
+		rel, column_numbers(mview->relid, by_key ? names : mview->table_columns), by_key));
 	primary = by_key && !mview->prebuilt && !exists &&
-			  catalog_row("SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary", "o", mview->relid) == NULL;
+			  catalog_row("SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary", "o",
+						  mview->relid) == NULL;
 	table_close(rel, NoLock);
 	if (!exists)
 		create_index(mview, names, by_key, primary);

@@ -92,7 +92,8 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 
 	require_relation_owner(relid);
 	LockRelationOid(relid, lockmode);
-	rows = catalog_query_at(GetTransactionSnapshot(), SELECT_MVIEW " WHERE mview = $1 FOR UPDATE", "o", relid);
+	rows = catalog_query_at(GetTransactionSnapshot(), SELECT_MVIEW " WHERE mview = $1 FOR UPDATE",
+							"o", relid);
 	if (rows == NIL && mview_find(relid))
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("materialized view %s is newer than this transaction's snapshot",
@@ -125,7 +126,9 @@ mviews_without_table(void)
 	List *mviews = NIL;
 	ListCell *cell;
 
-	foreach(cell, catalog_query(SELECT_MVIEW " WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = m.mview)", ""))
+	foreach(cell, catalog_query(SELECT_MVIEW
+								" WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = m.mview)",
+								""))
 		mviews = lappend(mviews, mview_from_row(lfirst(cell)));
 	return mviews;
 }
@@ -144,12 +147,13 @@ mview_insert(Mview *mview)
 void
 mview_save(const Mview *mview)
 {
-	catalog_query("UPDATE repl.mview_data SET method = $2, query = $3, link = $4, remote_query = $5,"
-				  " search_path = $6, time_zone = $7, query_columns = $8, table_columns = $9,"
-				  " key_index = $10, position = $11, reads_as = $12 WHERE id = $1",
-				  "ittttttTTtut", mview->id, method_names[mview->method], mview->query, mview->link,
-				  mview->remote_query, mview->search_path, mview->time_zone, mview->query_columns,
-				  mview->table_columns, mview->key_index, mview->position, mview->reads_as);
+	catalog_query(
+		"UPDATE repl.mview_data SET method = $2, query = $3, link = $4, remote_query = $5,"
+		" search_path = $6, time_zone = $7, query_columns = $8, table_columns = $9,"
+		" key_index = $10, position = $11, reads_as = $12 WHERE id = $1",
+		"ittttttTTtut", mview->id, method_names[mview->method], mview->query, mview->link,
+		mview->remote_query, mview->search_path, mview->time_zone, mview->query_columns,
+		mview->table_columns, mview->key_index, mview->position, mview->reads_as);
 }
 
 void
@@ -181,7 +185,8 @@ mview_assume_owner(const Mview *mview)
 	SavedIdentity saved = identity_assume(mview->owner);
 
 	/* Unless it is listed, the caller's temporary schema would come first. */
-	setting_pin("search_path", psprintf("%s%spg_temp", mview->search_path, mview->search_path[0] ? ", " : ""));
+	setting_pin("search_path",
+				psprintf("%s%spg_temp", mview->search_path, mview->search_path[0] ? ", " : ""));
 	setting_pin("timezone", mview->time_zone);
 	settings_pin_text_formats();
 	return saved;

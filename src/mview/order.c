@@ -91,7 +91,8 @@ staleness(const Mview *mview)
 	if (buffer_has_records(&log))
 		return "stale";
 	PushActiveSnapshot(GetLatestSnapshot());
-	log_scan(&log, list_make1(position_from_row(&row[1])), GetActiveSnapshot(), note_change, &stale);
+	log_scan(&log, list_make1(position_from_row(&row[1])), GetActiveSnapshot(), note_change,
+			 &stale);
 	PopActiveSnapshot();
 	return stale ? "stale" : "fresh";
 }
@@ -105,10 +106,11 @@ mviews_that_may_be_stale(void)
 	ListCell *cell;
 	ListCell *read;
 
-	foreach(cell, catalog_query("SELECT m.mview FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview"
-								" WHERE m.method <> 'never' AND pg_has_role($1, c.relowner, 'USAGE')"
-								" ORDER BY m.id",
-								"o", GetUserId()))
+	foreach(cell,
+			catalog_query("SELECT m.mview FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview"
+						  " WHERE m.method <> 'never' AND pg_has_role($1, c.relowner, 'USAGE')"
+						  " ORDER BY m.id",
+						  "o", GetUserId()))
 		owned = lappend_oid(owned, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
 	foreach(cell, mviews_in_dependency_order(owned, false))
 	{

@@ -28,12 +28,14 @@ describe(Link *link, const char *query)
 		remote->columns[i].typmod = PQfmod(result, i);
 		appendStringInfo(&types, "%s%u", i > 0 ? "," : "", PQftype(result, i));
 	}
-	result = link_run(link, psprintf("SELECT n.nspname, t.typname"
-									 " FROM pg_catalog.unnest('{%s}'::pg_catalog.oid[]) WITH ORDINALITY u (oid, i)"
-									 " JOIN pg_catalog.pg_type t ON t.oid OPERATOR(pg_catalog.=) u.oid"
-									 " JOIN pg_catalog.pg_namespace n ON n.oid OPERATOR(pg_catalog.=) t.typnamespace"
-									 " ORDER BY u.i",
-									 types.data));
+	result = link_run(
+		link,
+		psprintf("SELECT n.nspname, t.typname"
+				 " FROM pg_catalog.unnest('{%s}'::pg_catalog.oid[]) WITH ORDINALITY u (oid, i)"
+				 " JOIN pg_catalog.pg_type t ON t.oid OPERATOR(pg_catalog.=) u.oid"
+				 " JOIN pg_catalog.pg_namespace n ON n.oid OPERATOR(pg_catalog.=) t.typnamespace"
+				 " ORDER BY u.i",
+				 types.data));
 	if (PQntuples(result) != width || PQnfields(result) != 2)
 		report_damaged_data("The master does not know its own types.");
 	for (int i = 0; i < width; i++)
@@ -55,7 +57,8 @@ copy_statement(const Layout *layout, const char *query)
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, "COPY (SELECT ");
 	for (int i = 0; i < layout->width; i++)
-		appendStringInfo(&sql, "%s%s%s", i > 0 ? ", " : "", quote_identifier(layout->columns[i].name),
+		appendStringInfo(&sql, "%s%s%s", i > 0 ? ", " : "",
+						 quote_identifier(layout->columns[i].name),
 						 layout->columns[i].binary ? "" : "::pg_catalog.text");
 	appendStringInfo(&sql, " FROM (%s) q) TO STDOUT (FORMAT binary)", query);
 	return sql.data;
@@ -117,8 +120,10 @@ plain_receive(const RemoteMaster *master, const Request *request, Sink *sink)
 	Answer answer = {.key_unknown = true, .whole = request->wish >= WISH_COMPLETE};
 
 	if (request->wish != WISH_COMPLETE)
-		answer.note = answer.whole ? master->obstacle : psprintf("%s. %s", master->obstacle, master->cure);
-	(void) link_run(link, psprintf("SET LOCAL timezone = %s", quote_literal_cstr(request->time_zone)));
+		answer.note =
+			answer.whole ? master->obstacle : psprintf("%s. %s", master->obstacle, master->cure);
+	(void) link_run(link,
+					psprintf("SET LOCAL timezone = %s", quote_literal_cstr(request->time_zone)));
 	answer.layout = describe(link, request->query);
 	sink->answer(sink, &answer);
 	if (answer.whole)

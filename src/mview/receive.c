@@ -51,7 +51,8 @@ rebuild_indexes(Oid relid)
 
 	foreach(cell, partition_tree(relid, NoLock))
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			(void) reindex_relation(NULL, lfirst_oid(cell), REINDEX_REL_CHECK_CONSTRAINTS, &parameters);
+			(void) reindex_relation(NULL, lfirst_oid(cell), REINDEX_REL_CHECK_CONSTRAINTS,
+									&parameters);
 }
 
 /* Readies the table for all the query's rows. */
@@ -90,15 +91,17 @@ take_answer(Sink *sink, const Answer *answer)
 
 	CommandCounterIncrement();
 	key = table_key(mview, answer);
-	receiver->context = AllocSetContextCreate(CurrentMemoryContext, "repl refresh", ALLOCSET_DEFAULT_SIZES);
+	receiver->context =
+		AllocSetContextCreate(CurrentMemoryContext, "repl refresh", ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(receiver->context);
-	receiver->target = target_open(mview->relid, RowExclusiveLock, answer->layout, mview->table_columns, &key,
-								   GetLatestSnapshot());
+	receiver->target = target_open(mview->relid, RowExclusiveLock, answer->layout,
+								   mview->table_columns, &key, GetLatestSnapshot());
 	receiver->change = make_change(answer->layout->width);
 	if (answer->whole && !receiver->loading && target_count_rows(receiver->target, 1) > 0)
 		receiver->diff = diff_begin(receiver->target, maintenance_work_mem / 2);
 	receiver->writer = writer_begin(
-		receiver->target, (WriteOptions){receiver->loading, catalog_function("refuse_write"), receiver->foreign_keys});
+		receiver->target, (WriteOptions){receiver->loading, catalog_function("refuse_write"),
+										 receiver->foreign_keys});
 	sink->allows_parallel_mode =
 		answer->whole && (receiver->diff || writer_can_insert_in_parallel_mode(receiver->writer));
 	MemoryContextSwitchTo(caller);

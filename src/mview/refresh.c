@@ -68,7 +68,8 @@ plan_refresh(Mview *mview, int method, Reload reload)
 	const char *distrust = reason_to_distrust(mview);
 	Wish wish = wishes[method != METHOD_DEFAULT ? method : mview->method];
 
-	refresh->fetch = (Fetch){mview, mview_request(mview, wish, mview_follows_log(mview)), &refresh->receiver.sink};
+	refresh->fetch = (Fetch){mview, mview_request(mview, wish, mview_follows_log(mview)),
+							 &refresh->receiver.sink};
 	if (distrust && wish == WISH_FAST && (mview->populated || method == METHOD_FAST))
 		report_not_fast(&refresh->fetch.request, distrust,
 						mview_follows_log(mview) ? "Refresh it with method => 'complete'."
@@ -103,7 +104,8 @@ share_out_time(const List *refreshes, TimestampTz started)
 		refresh->started = started;
 		foreach(other, refreshes)
 			if (((Refresh *) lfirst(other))->receiver.finished < finished)
-				refresh->started = Max(refresh->started, ((Refresh *) lfirst(other))->receiver.finished);
+				refresh->started =
+					Max(refresh->started, ((Refresh *) lfirst(other))->receiver.finished);
 		refresh->duration = DirectFunctionCall2(timestamp_mi, TimestampTzGetDatum(finished),
 												TimestampTzGetDatum(refresh->started));
 	}
@@ -115,17 +117,19 @@ record_refresh(const Refresh *refresh)
 	const Mview *mview = refresh->fetch.mview;
 	WriteCounts counts = refresh->receiver.counts;
 
-	catalog_query("WITH m AS ("
-				  "  UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4,"
-				  "   last_refresh = $5, last_method = $7, refreshes = refreshes + 1"
-				  "  WHERE id = $1 RETURNING refreshes)"
-				  " INSERT INTO repl.refresh_data"
-				  " SELECT $1, refreshes % " CppAsString2(HISTORY_LENGTH) ", $5, $6, $7, $8, $9, $10, $11 FROM m"
-				  " ON CONFLICT (mview, slot) DO UPDATE SET started = $5, duration = $6, method = $7,"
-				  "  inserted = $8, updated = $9, deleted = $10, reason = $11",
-				  "iuttddtlllt", mview->id, mview->position, mview->reads_as, mview->key_index, TIMESTAMPTZOID,
-				  TimestampTzGetDatum(refresh->started), INTERVALOID, refresh->duration, method_used(refresh),
-				  counts.inserted, counts.updated, counts.deleted, refresh->reason);
+	catalog_query(
+		"WITH m AS ("
+		"  UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4,"
+		"   last_refresh = $5, last_method = $7, refreshes = refreshes + 1"
+		"  WHERE id = $1 RETURNING refreshes)"
+		" INSERT INTO repl.refresh_data"
+		" SELECT $1, refreshes % " CppAsString2(
+			HISTORY_LENGTH) ", $5, $6, $7, $8, $9, $10, $11 FROM m"
+							" ON CONFLICT (mview, slot) DO UPDATE SET started = $5, duration = $6, method = $7,"
+							"  inserted = $8, updated = $9, deleted = $10, reason = $11",
+		"iuttddtlllt", mview->id, mview->position, mview->reads_as, mview->key_index,
+		TIMESTAMPTZOID, TimestampTzGetDatum(refresh->started), INTERVALOID, refresh->duration,
+		method_used(refresh), counts.inserted, counts.updated, counts.deleted, refresh->reason);
 }
 
 /* The views are locked and in dependency order. */
@@ -179,10 +183,14 @@ parse_methods(const char *text, int count)
 		if (scanner_isspace(letter) || letter == ',')
 			continue;
 		if (!strchr("FC?", letter) || letters == count)
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("unrecognized refresh method \"%s\"", text),
-					errhint("Use fast, complete or force, or one of the letters F, C and ? for each view."));
-		methods[letters++] = letter == 'F' ? METHOD_FAST : letter == 'C' ? METHOD_COMPLETE : METHOD_FORCE;
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("unrecognized refresh method \"%s\"", text),
+				errhint(
+					"Use fast, complete or force, or one of the letters F, C and ? for each view."));
+		methods[letters++] = letter == 'F'	 ? METHOD_FAST
+							 : letter == 'C' ? METHOD_COMPLETE
+											 : METHOD_FORCE;
 	}
 	return methods;
 }
@@ -230,7 +238,9 @@ plan_all(const List *named, const int *methods, bool nested, Reload reload)
 			place++;
 		if (mview->method != METHOD_NEVER)
 			refreshes = lappend(
-				refreshes, plan_refresh(mview, place < list_length(named) ? methods[place] : METHOD_DEFAULT, reload));
+				refreshes,
+				plan_refresh(mview, place < list_length(named) ? methods[place] : METHOD_DEFAULT,
+							 reload));
 		else if (place < list_length(named))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("materialized view %s is never to be refreshed", mview->label),
@@ -267,8 +277,9 @@ repl_refresh(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("repl.refresh()");
 	InitMaterializedSRF(fcinfo, 0);
 	named = PG_ARGISNULL(0) ? mviews_that_may_be_stale() : mviews_named(fcinfo, "mviews", true);
-	refreshes = plan_all(named, parse_methods(optional_text_argument(fcinfo, 1), list_length(named)), nested,
-						 atomic ? RELOAD_NONE : RELOAD_TRUNCATE);
+	refreshes =
+		plan_all(named, parse_methods(optional_text_argument(fcinfo, 1), list_length(named)),
+				 nested, atomic ? RELOAD_NONE : RELOAD_TRUNCATE);
 	run_refreshes(refreshes);
 	foreach(cell, refreshes)
 		return_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));

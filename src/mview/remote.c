@@ -93,7 +93,8 @@ start_serving(Link *link, const List *requests)
 	initStringInfo(&data);
 	requests_write(&data, requests);
 	link_send(link, "CALL repl.serve($1)",
-			  &(LinkParameters){1, (Oid[]){BYTEAOID}, (const char *[]){data.data}, &data.len, (int[]){1}});
+			  &(LinkParameters){1, (Oid[]){BYTEAOID}, (const char *[]){data.data}, &data.len,
+								(int[]){1}});
 	if (PQresultStatus(link_receive(link)) != PGRES_COPY_OUT)
 		report_damaged_data("The master does not answer the request.");
 }
@@ -173,13 +174,14 @@ remote_confirm(Link *link, const List *mviews)
 
 		appendStringInfo(&names, ",%s", mview_reader_name(mview));
 		appendStringInfo(&tokens, ",%s",
-						 mview->position
-							 ? DatumGetCString(DirectFunctionCall1(uuid_out, UUIDPGetDatum(mview->position)))
-							 : "NULL");
+						 mview->position ? DatumGetCString(DirectFunctionCall1(
+											   uuid_out, UUIDPGetDatum(mview->position)))
+										 : "NULL");
 	}
 	ForceSyncCommit();
-	link_after_commit(link, psprintf("SET LOCAL synchronous_commit = off; SELECT repl.confirm('{%s}', '{%s}')",
-									 names.data + 1, tokens.data + 1));
+	link_after_commit(
+		link, psprintf("SET LOCAL synchronous_commit = off; SELECT repl.confirm('{%s}', '{%s}')",
+					   names.data + 1, tokens.data + 1));
 }
 
 static void
@@ -222,7 +224,8 @@ remote_leave(const Mview *mview)
 		ereport(WARNING, errcode(error->sqlerrcode),
 				errmsg("the master on link \"%s\" still keeps changes for this view", mview->link),
 				errdetail_internal("%s", error->message),
-				errhint("At the master, run: SELECT repl.drop_log_reader('%s');", mview_reader_name(mview)));
+				errhint("At the master, run: SELECT repl.drop_log_reader('%s');",
+						mview_reader_name(mview)));
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(caller);

@@ -128,7 +128,8 @@ repl_serve(PG_FUNCTION_ARGS)
 		Request *request = lfirst(cell);
 		int level = pin_settings(request);
 
-		sources = lappend(sources, source_prepare(analyze_query(request->query), request, encoding));
+		sources =
+			lappend(sources, source_prepare(analyze_query(request->query), request, encoding));
 		AtEOXact_GUC(false, level);
 	}
 	send_all(requests, sources);

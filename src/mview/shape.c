@@ -107,7 +107,8 @@ flatten(const Query *query, Shape *shape)
 	if (obstacle)
 		return obstacle;
 	entry = rt_fetch(linitial_node(RangeTblRef, query->jointree->fromlist)->rtindex, query->rtable);
-	obstacle = entry->rtekind == RTE_SUBQUERY ? flatten(entry->subquery, shape) : table_obstacle(entry);
+	obstacle =
+		entry->rtekind == RTE_SUBQUERY ? flatten(entry->subquery, shape) : table_obstacle(entry);
 	if (obstacle)
 		return obstacle;
 	if (entry->rtekind == RTE_RELATION)
@@ -122,8 +123,8 @@ flatten(const Query *query, Shape *shape)
 		shape->conditions = lappend(shape->conditions, substitute(query->jointree->quals, inputs));
 	foreach(cell, query->targetList)
 		if (!lfirst_node(TargetEntry, cell)->resjunk)
-			shape->outputs =
-				lappend(shape->outputs, substitute((Node *) lfirst_node(TargetEntry, cell)->expr, inputs));
+			shape->outputs = lappend(
+				shape->outputs, substitute((Node *) lfirst_node(TargetEntry, cell)->expr, inputs));
 	return NULL;
 }
 
@@ -162,9 +163,10 @@ expression_obstacle(Shape *shape)
 	shape->outputs = lsecond((List *) both);
 	if (!find_mutable(both, &mutable))
 		return NULL;
-	return psprintf("%s, which is not immutable",
-					deparse_expression(mutable, deparse_context_for(get_rel_name(shape->table), shape->table),
-									   false, false));
+	return psprintf(
+		"%s, which is not immutable",
+		deparse_expression(mutable, deparse_context_for(get_rel_name(shape->table), shape->table),
+						   false, false));
 }
 
 static int

@@ -42,12 +42,13 @@ static bool
 describe_function(Oid function, void *out)
 {
 	if (function >= FirstNormalObjectId)
-		appendStringInfoString(
-			out, TextDatumGetCString(DirectFunctionCall1(pg_get_functiondef, ObjectIdGetDatum(function))));
+		appendStringInfoString(out, TextDatumGetCString(DirectFunctionCall1(
+										pg_get_functiondef, ObjectIdGetDatum(function))));
 	return false;
 }
 
-/* Describes the types and functions used, and turns columns into parameters, which have no names. */
+/* Describes the types and functions used, and turns columns into parameters, which have no names.
+ */
 static Node *
 describe_parts(Node *node, void *out)
 {
@@ -91,6 +92,6 @@ shape_signature(const Shape *shape, int32 log)
 	describe_expressions(&out, shape->conditions);
 	describe_expressions(&out, shape->outputs);
 	AtEOXact_GUC(false, level);
-	return psprintf("%016llx",
-					(unsigned long long) hash_bytes_extended((unsigned char *) out.data, out.len, 0));
+	return psprintf("%016llx", (unsigned long long) hash_bytes_extended((unsigned char *) out.data,
+																		out.len, 0));
 }

@@ -47,9 +47,10 @@ struct Source
 void
 report_not_fast(const Request *request, const char *reason, const char *hint)
 {
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("materialized view %s cannot be refreshed fast: %s", request->reader.label, reason),
-			errhint("%s", hint));
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("materialized view %s cannot be refreshed fast: %s", request->reader.label, reason),
+		errhint("%s", hint));
 }
 
 static void
@@ -59,12 +60,14 @@ find_obstacle(Source *source)
 	char *name;
 
 	source->cure = "Use method 'force' or 'complete'.";
-	source->obstacle = source->shape->obstacle ? source->shape->obstacle : log_table_obstacle(table);
+	source->obstacle =
+		source->shape->obstacle ? source->shape->obstacle : log_table_obstacle(table);
 	if (source->obstacle)
 		return;
 	if (source->request->wish == WISH_PREPARATION &&
 		object_ownercheck(RelationRelationId, table, GetUserId()) &&
-		!(log_find(table, &source->log) && triggers_intact(&capture_triggers, source->log.id, table)))
+		!(log_find(table, &source->log) &&
+		  triggers_intact(&capture_triggers, source->log.id, table)))
 		log_ensure(table);
 
 	name = relation_sql_name(table);
@@ -85,7 +88,8 @@ find_reader(Source *source)
 
 	source->reader = reader_resume(&request->reader, signature, request->token);
 	if (source->reader.id == 0 && (source->reader.position || request->wish != WISH_FAST))
-		reader_register(&source->reader, &request->reader, signature, list_make1(&need), request->token);
+		reader_register(&source->reader, &request->reader, signature, list_make1(&need),
+						request->token);
 	if (source->reader.position == NULL && request->wish == WISH_FAST)
 		report_not_fast(request, source->reader.why_not, COMPLETE_HINT);
 }
@@ -130,9 +134,9 @@ table_is_newer(Oid table, Snapshot snapshot)
 static bool
 snapshot_will_do(const Source *source, Snapshot snapshot)
 {
-	return source->reader.id == 0 ||
-		   (!source->reader.just_registered && snapshot_reaches(snapshot, source->reader.position) &&
-			!table_is_newer(source->shape->table, snapshot));
+	return source->reader.id == 0 || (!source->reader.just_registered &&
+									  snapshot_reaches(snapshot, source->reader.position) &&
+									  !table_is_newer(source->shape->table, snapshot));
 }
 
 /*
@@ -199,7 +203,8 @@ complete_is_cheaper(const Source *source, const LogWindow *window)
 {
 	return window->changes > SMALL_BACKLOG && !window->only_inserts &&
 		   COST_OF_LOGGED_CHANGE * (double) window->changes >
-			   estimate_table_rows(source->shape->table) + COST_OF_COMPARED_ROW * source->estimated_rows;
+			   estimate_table_rows(source->shape->table) +
+				   COST_OF_COMPARED_ROW * source->estimated_rows;
 }
 
 /* Surveys the window.  Returns why a refresh that could be fast will not, or NULL. */
@@ -222,7 +227,8 @@ reason_for_complete(const Source *source, LogWindow *window)
 	if (window->gap)
 		return psprintf("the log of table %s is incomplete: %s", table, window->gap);
 	if (source->request->wish == WISH_FORCE && complete_is_cheaper(source, window))
-		return psprintf("so much of table %s has changed that a complete refresh is cheaper", table);
+		return psprintf("so much of table %s has changed that a complete refresh is cheaper",
+						table);
 	return NULL;
 }
 
@@ -262,7 +268,8 @@ choose_method(const Source *source, LogWindow *window, Answer *answer)
 bool
 source_send(Source *source, Snapshot snapshot, Sink *sink)
 {
-	Answer answer = {.layout = source->layout, .key = source->shape->key, .can_be_fast = !source->obstacle};
+	Answer answer = {
+		.layout = source->layout, .key = source->shape->key, .can_be_fast = !source->obstacle};
 	Batcher batcher = batcher_create(sink);
 	LogWindow window = {0};
 	bool moves = source->reader.id != 0;
@@ -279,7 +286,8 @@ source_send(Source *source, Snapshot snapshot, Sink *sink)
 	{
 		moves = !answer.fast || window.changes > 0 || source->reader.just_registered;
 		answer.token = palloc(sizeof(pg_uuid_t));
-		*answer.token = moves ? position_issue(source->reader.id, snapshot) : *source->request->token;
+		*answer.token =
+			moves ? position_issue(source->reader.id, snapshot) : *source->request->token;
 	}
 	sink->answer(sink, &answer);
 	if (answer.fast && window.changes > 0)

@@ -38,8 +38,8 @@ query_column_definitions(const Query *query)
 		TargetEntry *entry = lfirst(cell);
 		Node *value = (Node *) entry->expr;
 
-		columns = lappend(columns,
-						  makeColumnDef(entry->resname, exprType(value), exprTypmod(value), exprCollation(value)));
+		columns = lappend(columns, makeColumnDef(entry->resname, exprType(value), exprTypmod(value),
+												 exprCollation(value)));
 	}
 	return columns;
 }
@@ -61,11 +61,12 @@ mview_column_definitions(const Mview *mview, const Answer *description)
 
 		if (string_position(names, column->name) != i)
 			ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
-					errmsg("the query of materialized view %s has two columns named \"%s\"", mview->label,
-						   column->name),
+					errmsg("the query of materialized view %s has two columns named \"%s\"",
+						   mview->label, column->name),
 					errhint("Give one of them another name with AS."));
 		if (mview->link)
-			columns = lappend(columns, makeColumnDef(column->name, layout_column_type(column), column->typmod, InvalidOid));
+			columns = lappend(columns, makeColumnDef(column->name, layout_column_type(column),
+													 column->typmod, InvalidOid));
 	}
 
 	/* This spares the primary key a scan. */
@@ -87,10 +88,15 @@ parse_storage(const char *storage)
 	if (*storage == '\0')
 		return NIL;
 	statements = try_raw_parser(
-		psprintf(*storage == '(' ? "CREATE TABLE t () WITH %s\n" : "CREATE TABLE t () WITH (%s\n)", storage), &error);
-	create = list_length(statements) == 1 ? (CreateStmt *) linitial_node(RawStmt, statements)->stmt : NULL;
-	if (create == NULL || !IsA(create, CreateStmt) || create->tablespacename || create->oncommit != ONCOMMIT_NOOP)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("invalid storage parameters \"%s\"", storage),
+		psprintf(*storage == '(' ? "CREATE TABLE t () WITH %s\n" : "CREATE TABLE t () WITH (%s\n)",
+				 storage),
+		&error);
+	create = list_length(statements) == 1 ? (CreateStmt *) linitial_node(RawStmt, statements)->stmt
+										  : NULL;
+	if (create == NULL || !IsA(create, CreateStmt) || create->tablespacename ||
+		create->oncommit != ONCOMMIT_NOOP)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("invalid storage parameters \"%s\"", storage),
 				errhint("Write them as in CREATE TABLE ... WITH, for example 'fillfactor = 70'."));
 	return create->options;
 }
@@ -110,7 +116,8 @@ table_create(RangeVar *name, List *columns, const char *tablespace, const char *
 	statement->commandType = CMD_UTILITY;
 	statement->utilityStmt = (Node *) create;
 	statement->stmt_location = -1;
-	ProcessUtility(statement, "CREATE TABLE", false, PROCESS_UTILITY_QUERY, NULL, NULL, None_Receiver, NULL);
+	ProcessUtility(statement, "CREATE TABLE", false, PROCESS_UTILITY_QUERY, NULL, NULL,
+				   None_Receiver, NULL);
 	CommandCounterIncrement();
 	return get_relname_relid(name->relname, schema);
 }
@@ -118,13 +125,15 @@ table_create(RangeVar *name, List *columns, const char *tablespace, const char *
 static char *
 type_sql(Oid type, int32 typmod)
 {
-	return format_type_extended(type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
+	return format_type_extended(type, typmod,
+								FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
 }
 
 static void
 add_column(const Mview *mview, const ColumnDef *column)
 {
-	run_command("ALTER TABLE %s ADD COLUMN %s %s %s%s", mview->label, quote_identifier(column->colname),
+	run_command("ALTER TABLE %s ADD COLUMN %s %s %s%s", mview->label,
+				quote_identifier(column->colname),
 				type_sql(column->typeName->typeOid, column->typeName->typemod),
 				OidIsValid(column->collOid) ? "COLLATE " : "",
 				OidIsValid(column->collOid) ? generate_collation_name(column->collOid) : "");
@@ -141,11 +150,12 @@ drop_column(const Mview *mview, const char *name)
 static bool
 column_is_bare(Oid relid, AttrNumber attnum)
 {
-	return catalog_row("SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum = $2"
-					   " AND NOT attnotnull AND attacl IS NULL AND col_description($1, $2) IS NULL"
-					   " AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass"
-					   "                 AND refobjid = $1 AND refobjsubid = $2)",
-					   "oi", relid, attnum) != NULL;
+	return catalog_row(
+			   "SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum = $2"
+			   " AND NOT attnotnull AND attacl IS NULL AND col_description($1, $2) IS NULL"
+			   " AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass"
+			   "                 AND refobjid = $1 AND refobjsubid = $2)",
+			   "oi", relid, attnum) != NULL;
 }
 
 /*
@@ -190,14 +200,17 @@ column_fits(const Mview *mview, const char *name, const LayoutColumn *column)
 	if (attnum <= 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("materialized view %s has no column \"%s\"", mview->label, name),
-				errhint("Add it with type %s, or take it out of the query.", type_sql(wanted, column->typmod)));
+				errhint("Add it with type %s, or take it out of the query.",
+						type_sql(wanted, column->typmod)));
 	get_atttypetypmodcoll(mview->relid, attnum, &type, &typmod, &collation);
-	if (getBaseTypeAndTypmod(type, &typmod) == getBaseType(wanted) && (typmod == column->typmod || typmod < 0))
+	if (getBaseTypeAndTypmod(type, &typmod) == getBaseType(wanted) &&
+		(typmod == column->typmod || typmod < 0))
 		return true;
 	if (mview->prebuilt)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("column \"%s\" of %s has type %s, but its query gives %s", name, mview->label,
-					   format_type_with_typemod(type, typmod), format_type_with_typemod(wanted, column->typmod)),
+				errmsg("column \"%s\" of %s has type %s, but its query gives %s", name,
+					   mview->label, format_type_with_typemod(type, typmod),
+					   format_type_with_typemod(wanted, column->typmod)),
 				errhint("Alter the column, or cast it in the query."));
 	return false;
 }
@@ -227,8 +240,8 @@ table_retype(const Mview *mview, const Layout *layout, const List *columns)
 		const char *name = quote_identifier(list_nth(mview->table_columns, lfirst_int(cell)));
 		char *type = type_sql(layout_column_type(column), column->typmod);
 
-		run_command("ALTER TABLE %s ALTER COLUMN %s TYPE %s USING %s::pg_catalog.text::%s", mview->label,
-					name, type, name, type);
+		run_command("ALTER TABLE %s ALTER COLUMN %s TYPE %s USING %s::pg_catalog.text::%s",
+					mview->label, name, type, name, type);
 	}
 }
 
@@ -243,13 +256,15 @@ table_truncate(const Mview *mview, int64 *rows)
 	if (heap_truncate_find_FKs(partition_tree(mview->relid, AccessShareLock)) != NIL)
 		return false;
 	LockRelationOid(mview->relid, AccessExclusiveLock);
-	target = target_open(mview->relid, AccessExclusiveLock, &(Layout){0}, NIL, &(RowKey){0}, GetLatestSnapshot());
+	target = target_open(mview->relid, AccessExclusiveLock, &(Layout){0}, NIL, &(RowKey){0},
+						 GetLatestSnapshot());
 	*rows = target_count_rows(target, PG_INT64_MAX);
 	target_close(target);
 
 	level = NewGUCNestLevel();
 	setting_pin("session_replication_role", "replica");
-	guard_run_truncate(mview->id, psprintf("TRUNCATE %s %s", partitioned ? "" : "ONLY", mview->label));
+	guard_run_truncate(mview->id,
+					   psprintf("TRUNCATE %s %s", partitioned ? "" : "ONLY", mview->label));
 	AtEOXact_GUC(false, level);
 	return true;
 }
