@@ -52,6 +52,7 @@ typedef bool TU_UpdateIndexes;
 #else
 #define virtual_xact_proc(vxid) BackendIdGetProc((vxid).backendId)
 #define reindex_relation(stmt, relid, flags, params) reindex_relation(relid, flags, params)
+#define LockHeldByMe(tag, mode, or_stronger) LockHeldByMe(tag, mode)
 #define index_insert_cleanup(index, info) ((void) 0)
 #endif
 

@@ -11,11 +11,13 @@
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/deparse_utility.h"
 #include "utils/lsyscache.h"
 
 #include "base/catalog.h"
+#include "base/compat.h"
 #include "base/ddl.h"
 
 /* The DDL of ddl_maintain_triggers is not news. */
@@ -33,21 +35,25 @@ add_event(List **events, DdlKind kind, Oid object, const char *name)
 	return event;
 }
 
-static void
-read_subcommand(List **events, Oid relid, const CollectedATSubcmd *collected)
+static Oid
+named_partition(const AlterTableCmd *command)
 {
-	AlterTableCmd *command = castNode(AlterTableCmd, collected->parsetree);
+	return RangeVarGetRelid(castNode(PartitionCmd, command->def)->name, NoLock, false);
+}
 
+static void
+read_subcommand(List **events, Oid relid, const AlterTableCmd *command)
+{
 	switch (command->subtype)
 	{
 		case AT_AttachPartition:
 			add_event(events, DDL_PARTITION_ADDED, relid, NULL)->partition =
-				collected->address.objectId;
+				named_partition(command);
 			break;
 		case AT_DetachPartition:
 		case AT_DetachPartitionFinalize:
 			add_event(events, DDL_PARTITION_DETACHED, relid, NULL)->partition =
-				collected->address.objectId;
+				named_partition(command);
 			break;
 #if PG_VERSION_NUM >= 170000
 		case AT_SetExpression:
@@ -123,7 +129,9 @@ read_commands(void)
 			read_simple_command(&events, command->parsetree, DatumGetObjectId(row[1].value));
 		else if (command->type == SCT_AlterTable)
 			foreach(sub, command->d.alterTable.subcmds)
-				read_subcommand(&events, command->d.alterTable.objectId, lfirst(sub));
+				read_subcommand(
+					&events, command->d.alterTable.objectId,
+					castNode(AlterTableCmd, ((CollectedATSubcmd *) lfirst(sub))->parsetree));
 	}
 	return events;
 }
@@ -174,7 +182,8 @@ ddl_events(EventTriggerData *trigger)
 
 /*
  * The IDs of the family's objects that an event on a table or trigger may
- * affect.  A dropped trigger is known only by name, so its ID may not exist.
+ * affect.  Anyone can give a trigger of their own such a name, so the caller also
+ * checks ddl_has_locked.
  */
 List *
 ddl_affected_ids(const DdlEvent *event, const TriggerFamily *family)
@@ -208,6 +217,24 @@ ddl_affected_ids(const DdlEvent *event, const TriggerFamily *family)
 		default:
 			return NIL;
 	}
+}
+
+/* Whether this transaction has the table, or a partition, locked as any DDL on it would. */
+bool
+ddl_has_locked(Oid root)
+{
+	ListCell *cell;
+
+	foreach(cell, partition_tree(root, NoLock))
+	{
+		LOCKTAG tag;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, lfirst_oid(cell));
+		for (LOCKMODE mode = ShareUpdateExclusiveLock; mode <= AccessExclusiveLock; mode++)
+			if (LockHeldByMe(&tag, mode, false))
+				return true;
+	}
+	return false;
 }
 
 /* Keeps an affected object's triggers on exactly its partitions, and firing always. */

@@ -38,6 +38,7 @@ typedef struct DdlEvent
 
 extern List *ddl_events(EventTriggerData *trigger);
 extern List *ddl_affected_ids(const DdlEvent *event, const TriggerFamily *family);
+extern bool ddl_has_locked(Oid root);
 extern void ddl_maintain_triggers(const DdlEvent *event, const TriggerFamily *family, int32 id);
 extern bool ddl_may_concern(const List *events, const TriggerFamily *family, const char *catalog);
 

@@ -58,16 +58,23 @@ parse_global_name(const char *text, const char *what)
 	return name.data;
 }
 
-RangeVar *
-parse_relation_name(const char *text)
+/* "argument" is what the name is a part of. */
+static RangeVar *
+parse_name_within(const char *text, const char *argument)
 {
 	List *parts;
 
 	if (!SplitIdentifierString(pstrdup(text), '.', &parts) || parts == NIL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_NAME), errmsg("invalid name \"%s\"", text),
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME), errmsg("invalid name \"%s\"", argument),
 				errhint("Write it as in SQL, in double quotes if it holds blanks, and separate "
 						"the names of a list by commas."));
 	return makeRangeVarFromNameList(stringToQualifiedNameList(text, NULL));
+}
+
+RangeVar *
+parse_relation_name(const char *text)
+{
+	return parse_name_within(text, text);
 }
 
 /* Comma-separated relation names, as a list of RangeVar. */
@@ -84,7 +91,7 @@ parse_relation_list(const char *text)
 			quoted = !quoted;
 		if (*at == '\0' || (*at == ',' && !quoted))
 		{
-			names = lappend(names, parse_relation_name(pnstrdup(start, at - start)));
+			names = lappend(names, parse_name_within(pnstrdup(start, at - start), text));
 			start = at + 1;
 		}
 		if (*at == '\0')

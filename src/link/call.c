@@ -142,7 +142,11 @@ repl_query(PG_FUNCTION_ARGS)
 	PGresult *result;
 	Link *link;
 
-	InitMaterializedSRF(fcinfo, 0);
+	if (set && set->expectedDesc == NULL)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("repl.query() needs a list of its columns"),
+				errhint("Write: SELECT * FROM repl.query(...) AS t (name type, ...)."));
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 	input = TupleDescGetAttInMetadata(set->setDesc);
 	link = send_call(fcinfo, false);
 	caller = MemoryContextSwitchTo(row_context);

@@ -46,7 +46,7 @@ follow_table_event(const DdlEvent *event, int32 id)
 	AttrNumber column = InvalidAttrNumber;
 	Log log;
 
-	if (!log_by_id(id, &log))
+	if (!log_by_id(id, &log) || !ddl_has_locked(log.master))
 		return;
 	if (event->kind == DDL_COLUMN_REWRITTEN)
 		column = get_attnum(log.master, event->name);
@@ -77,7 +77,7 @@ follow_type_change(Oid type)
 		/* No writer may commit records of the old form after the gap. */
 		LockRelationOid(log.master, ShareLock);
 		(void) partition_tree(log.master, ShareLock);
-		log_mark_gap(&log, DatumGetInt16(row[1].value), "the type of a column was altered");
+		log_mark_gap(&log, DatumGetInt16(row[1].value), "a type that it uses was altered");
 	}
 }
 

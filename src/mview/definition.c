@@ -25,16 +25,28 @@
 #include "mview/definition.h"
 #include "mview/table.h"
 
+static bool
+writes_in_with(const SelectStmt *select)
+{
+	ListCell *cell;
+
+	foreach(cell, select->withClause ? select->withClause->ctes : NIL)
+		if (!IsA(lfirst_node(CommonTableExpr, cell)->ctequery, SelectStmt))
+			return true;
+	return false;
+}
+
 static RawStmt *
 only_select(const List *statements)
 {
 	RawStmt *raw = list_length(statements) == 1 ? linitial(statements) : NULL;
 	SelectStmt *select = raw && IsA(raw->stmt, SelectStmt) ? (SelectStmt *) raw->stmt : NULL;
 
-	if (select == NULL || select->intoClause || select->lockingClause)
-		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
-				errmsg("a materialized view's query must be a single SELECT"),
-				errhint("Give one query, without INTO or a locking clause."));
+	if (select == NULL || select->intoClause || select->lockingClause || writes_in_with(select))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+			errmsg("a materialized view's query must be a single SELECT"),
+			errhint("Give one query, without INTO, a locking clause or a WITH query that writes."));
 	return raw;
 }
 

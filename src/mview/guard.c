@@ -74,6 +74,10 @@ forget_position(int32 id, const char *column)
 static void
 follow_table_event(const DdlEvent *event, int32 id)
 {
+	CatalogRow row = catalog_row("SELECT mview FROM repl.mview_data WHERE id = $1", "i", id);
+
+	if (row == NULL || !ddl_has_locked(DatumGetObjectId(row[0].value)))
+		return;
 	switch (event->kind)
 	{
 		case DDL_COLUMN_RENAMED:

@@ -22,6 +22,7 @@
 	" last_refresh IS NOT NULL FROM repl.mview_data m"
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
+List *mviews_being_refreshed = NIL;
 
 static Mview *
 mview_from_row(CatalogRow row)
@@ -88,16 +89,23 @@ mview_lookup(Oid relid)
 Mview *
 mview_lock(Oid relid, LOCKMODE lockmode)
 {
+	char *name = relation_sql_name(relid);
 	List *rows;
 
 	require_relation_owner(relid);
+	if (list_member_oid(mviews_being_refreshed, relid))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("materialized view %s is being refreshed by this statement", name),
+				errhint("Do not refresh or change a view from its own triggers or query."));
 	LockRelationOid(relid, lockmode);
+	if (get_rel_name(relid) == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("materialized view %s was dropped", name));
 	rows = catalog_query_at(GetTransactionSnapshot(), SELECT_MVIEW " WHERE mview = $1 FOR UPDATE",
 							"o", relid);
 	if (rows == NIL && mview_find(relid))
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("materialized view %s is newer than this transaction's snapshot",
-					   relation_sql_name(relid)));
+				errmsg("materialized view %s is newer than this transaction's snapshot", name));
 	if (rows == NIL)
 		report_not_a_view(relid);
 	return mview_from_row(linitial(rows));

@@ -45,6 +45,9 @@ typedef struct Mview
 	Query *new_query; /* a local query that is not stored yet */
 } Mview;
 
+/* OIDs; mview_lock refuses them. */
+extern List *mviews_being_refreshed;
+
 extern Mview *mview_find(Oid relid);
 extern Mview *mview_lookup(Oid relid);
 extern Mview *mview_lock(Oid relid, LOCKMODE lockmode);

@@ -132,17 +132,39 @@ record_refresh(const Refresh *refresh)
 		method_used(refresh), counts.inserted, counts.updated, counts.deleted, refresh->reason);
 }
 
+static void
+fetch_refreshes(const List *refreshes)
+{
+	List *outer = mviews_being_refreshed;
+	List *relids = list_copy(outer);
+	List *fetches = NIL;
+	ListCell *cell;
+
+	foreach(cell, refreshes)
+	{
+		fetches = lappend(fetches, &((Refresh *) lfirst(cell))->fetch);
+		relids = lappend_oid(relids, ((Refresh *) lfirst(cell))->fetch.mview->relid);
+	}
+	mviews_being_refreshed = relids;
+	PG_TRY();
+	{
+		fetch_all(fetches);
+	}
+	PG_FINALLY();
+	{
+		mviews_being_refreshed = outer;
+	}
+	PG_END_TRY();
+}
+
 /* The views are locked and in dependency order. */
 static void
 run_refreshes(const List *refreshes)
 {
 	TimestampTz started = GetCurrentTimestamp();
-	List *fetches = NIL;
 	ListCell *cell;
 
-	foreach(cell, refreshes)
-		fetches = lappend(fetches, &((Refresh *) lfirst(cell))->fetch);
-	fetch_all(fetches);
+	fetch_refreshes(refreshes);
 	share_out_time(refreshes, started);
 	foreach(cell, refreshes)
 	{
@@ -185,7 +207,9 @@ parse_methods(const char *text, int count)
 		if (!strchr("FC?", letter) || letters == count)
 			ereport(
 				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("unrecognized refresh method \"%s\"", text),
+				strspn(text, "FfCc? ,") == strlen(text)
+					? errmsg("refresh method \"%s\" has more letters than there are views", text)
+					: errmsg("unrecognized refresh method \"%s\"", text),
 				errhint(
 					"Use fast, complete or force, or one of the letters F, C and ? for each view."));
 		methods[letters++] = letter == 'F'	 ? METHOD_FAST

@@ -183,6 +183,11 @@ table_reshape(const Mview *mview, const List *old_names, const List *columns)
 			add_column(mview, column);
 			attnum = get_attnum(mview->relid, column->colname);
 		}
+		else if (attnum < previous)
+			ereport(NOTICE,
+					errmsg("column \"%s\" of %s stays before columns that it follows in the query",
+						   column->colname, mview->label),
+					errdetail("An index, constraint, grant, comment or view depends on it."));
 		previous = Max(previous, attnum);
 	}
 }
