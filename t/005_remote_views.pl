@@ -169,7 +169,7 @@ for my $case (
     [ q{'SELECT name FROM regions@hq, orders'},                      qr/0A000/ ],
     [ q{'SELECT * FROM missing@hq'},                                 qr/42P01/ ],
     [ q{'SELECT * FROM regions@missing'},                            qr/42704/ ],
-    [ q{'WITH d AS (DELETE FROM events@hq RETURNING kind) TABLE d'}, qr/0A000|42601/ ],
+    [ q{'WITH d AS (DELETE FROM events@hq RETURNING kind) TABLE d'}, qr/42P17/ ],
     [ q{'SELECT * FROM unlogged@hq', 'fast'}, qr/create_log\('public\.unlogged'\)/ ]
   )
 {
