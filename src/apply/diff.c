@@ -68,6 +68,8 @@ struct Diff
 	MemoryContext context;
 	MemoryContext row_context;
 	Field *fields;
+	bool portable;
+	StringInfoData localized;
 
 	int leaf;
 	TableScanDesc scan;
@@ -99,6 +101,10 @@ diff_begin(Target *target, int kilobytes)
 	diff->row_context =
 		AllocSetContextCreate(diff->context, "repl diff row", ALLOCSET_DEFAULT_SIZES);
 	diff->fields = make_image(target->width);
+	diff->portable = true;
+	for (int i = 0; i < target->width; i++)
+		diff->portable &= target->codecs[i].portable;
+	initStringInfo(&diff->localized);
 	diff->leaf = -1;
 	initStringInfo(&diff->scanned);
 	diff->waiting_context =
@@ -245,12 +251,37 @@ place_here_row(Diff *diff, ByteReader image)
 		start_waiting(diff, image, HERE);
 }
 
+/* Encodes the image's values as this database would. */
+static ByteReader
+localize(Diff *diff, ByteReader image)
+{
+	MemoryContext caller = MemoryContextSwitchTo(diff->row_context);
+
+	diff->localized.len = 0;
+	for (int i = 0; i < diff->target->width; i++)
+	{
+		Codec *codec = &diff->target->codecs[i];
+		Field field = read_field(&image);
+		bool isnull;
+
+		if (codec->portable || field.length < 0)
+			write_field(&diff->localized, field);
+		else
+			codec_encode(codec, &diff->localized, codec_decode(codec, field, &isnull), false);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(diff->row_context);
+	return byte_reader(diff->localized.data, diff->localized.len);
+}
+
 /* Takes the next row of the stream, as a checked image. */
 void
 diff_add(Diff *diff, ByteReader image)
 {
 	ByteReader here;
 
+	if (!diff->portable)
+		image = localize(diff, image);
 	if (take_waiting(diff, image, HERE))
 		return;
 	for (int i = 0; i < READS_PER_MISS && read_here(diff, &here); i++)

@@ -125,6 +125,11 @@ prepare_search(Locator *locator, const Leaf *leaf, LeafSearch *search)
 	search->index = index;
 	search->info = BuildIndexInfo(index);
 	search->nkeys = Max(locator->target->key.count, 1);
+
+	/* The rest of a longer index is not ours to compute. */
+	search->info->ii_NumIndexAttrs = search->nkeys;
+	if (locator->target->key.count > 0)
+		search->info->ii_Expressions = NIL;
 	search->keys = palloc(search->nkeys * sizeof(ScanKeyData));
 	for (int i = 0; i < search->nkeys; i++)
 	{
@@ -157,13 +162,8 @@ start_leaf(Locator *locator)
 		prepare_search(locator, leaf, search);
 	if (leaf->from_root)
 		sought = execute_attr_map_slot(leaf->from_root, sought, search->sought);
-	if (locator->target->key.count == 0)
-	{
-		GetPerTupleExprContext(locator->estate)->ecxt_scantuple = sought;
-		FormIndexDatum(search->info, sought, locator->estate, values, nulls);
-	}
-	for (int i = 0; i < locator->target->key.count; i++)
-		values[i] = slot_getattr(sought, search->info->ii_IndexAttrNumbers[i], &nulls[i]);
+	GetPerTupleExprContext(locator->estate)->ecxt_scantuple = sought;
+	FormIndexDatum(search->info, sought, locator->estate, values, nulls);
 	for (int i = 0; i < search->nkeys; i++)
 	{
 		if (nulls[i])

@@ -104,6 +104,10 @@ read_simple_command(List **events, Node *statement, Oid object)
 	else if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_COLUMN)
 		add_event(events, DDL_COLUMN_RENAMED, object, ((RenameStmt *) statement)->subname)
 			->new_name = ((RenameStmt *) statement)->newname;
+	else if (IsA(statement, RenameStmt) &&
+			 ((RenameStmt *) statement)->renameType == OBJECT_FOREIGN_SERVER)
+		add_event(events, DDL_SERVER_RENAMED, object, strVal(((RenameStmt *) statement)->object))
+			->new_name = ((RenameStmt *) statement)->newname;
 	else if (IsA(statement, CreateTrigStmt))
 	{
 		CreateTrigStmt *create = (CreateTrigStmt *) statement;

@@ -23,6 +23,7 @@ typedef enum DdlKind
 	DDL_TRIGGER_DROPPED,
 	DDL_TABLE_DROPPED,
 	DDL_TYPE_CHANGED, /* stored values now read differently */
+	DDL_SERVER_RENAMED,
 	DDL_SERVER_DROPPING
 } DdlKind;
 

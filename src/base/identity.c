@@ -57,6 +57,7 @@ settings_pin_text_formats(void)
 	setting_pin("intervalstyle", "postgres");
 	setting_pin("extra_float_digits", "3");
 	setting_pin("bytea_output", "hex");
+	setting_pin("array_nulls", "on");
 }
 
 Oid

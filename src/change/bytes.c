@@ -10,7 +10,8 @@ void
 report_damaged_data(const char *what)
 {
 	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("replication data is damaged"),
-			errdetail_internal("%s", what), errhint("A complete refresh does without the log."));
+			errdetail_internal("%s", what),
+			errhint("If it came from a log, a complete refresh does without it."));
 }
 
 /* NULL is written as the empty string. */

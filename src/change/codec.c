@@ -127,6 +127,10 @@ codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding)
 	codec->typmod = typmod;
 	codec->encoding = encoding;
 	codec->form = binary ? binary_form(codec->type) : FORM_TEXT;
+
+	/* An array or a row carries its parts' OIDs, which receivers ignore unless built in. */
+	codec->portable = binary && (codec->type < FirstGenbkiObjectId ||
+								 list_length(type_components(codec->type)) == 1);
 	get_typlenbyval(codec->type, &codec->typlen, &codec->typbyval);
 	if (binary)
 	{
@@ -195,7 +199,6 @@ pin_text_settings(bool reading)
 	settings_pin_text_formats();
 	setting_pin("timezone", "UTC0");
 	setting_pin("lc_monetary", "C");
-	setting_pin("array_nulls", "on");
 	setting_pin("quote_all_identifiers", "off");
 	return level;
 }

@@ -31,7 +31,8 @@ typedef struct Codec
 	int32 typmod;
 	int16 typlen;
 	bool typbyval;
-	int encoding; /* that it writes; it reads the database's */
+	bool portable; /* equal values have equal fields at every site */
+	int encoding;  /* that it writes; it reads the database's */
 	Oid ioparam;
 	FmgrInfo output;
 	FmgrInfo input;

@@ -141,6 +141,7 @@ repl_query(PG_FUNCTION_ARGS)
 	AttInMetadata *input;
 	PGresult *result;
 	Link *link;
+	int level;
 
 	if (set && set->expectedDesc == NULL)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
@@ -149,6 +150,8 @@ repl_query(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 	input = TupleDescGetAttInMetadata(set->setDesc);
 	link = send_call(fcinfo, false);
+	level = NewGUCNestLevel();
+	settings_pin_text_formats();
 	caller = MemoryContextSwitchTo(row_context);
 	while ((result = link_receive(link)) != NULL)
 	{
@@ -164,5 +167,6 @@ repl_query(PG_FUNCTION_ARGS)
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(row_context);
+	AtEOXact_GUC(false, level);
 	return (Datum) 0;
 }

@@ -250,7 +250,6 @@ link_disconnect(Link *link)
 	link->deadline = NO_DEADLINE;
 }
 
-/* A connection that this transaction has used closes when the transaction ends. */
 Datum
 repl_close_link(PG_FUNCTION_ARGS)
 {
@@ -263,9 +262,11 @@ repl_close_link(PG_FUNCTION_ARGS)
 
 		if (link->server != server)
 			continue;
-		link->outdated = true;
-		if (link->depth == 0)
-			link_disconnect(link);
+		if (link->depth > 0)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("link \"%s\" is in use by this transaction", NameStr(link->name)),
+					errhint("Commit or roll back first."));
+		link_disconnect(link);
 	}
 	PG_RETURN_VOID();
 }

@@ -118,6 +118,9 @@ link_forward_notice(void *link, const PGresult *notice)
 	const char *severity = PQresultErrorField(notice, PG_DIAG_SEVERITY_NONLOCALIZED);
 	int level = DEBUG1;
 
+	/* Exchanges with a deadline are our own, and may meet a dead connection's last words. */
+	if (((Link *) link)->deadline != NO_DEADLINE)
+		return;
 	if (severity && strcmp(severity, "WARNING") == 0)
 		level = WARNING;
 	else if (severity && (strcmp(severity, "NOTICE") == 0 || strcmp(severity, "INFO") == 0))

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -44,9 +45,11 @@ try_catch_up(Link *link, const char *prologue, const char *greeting)
 	if (link->depth == 0)
 	{
 		appendStringInfo(&sql,
-						 "START TRANSACTION ISOLATION LEVEL %s; SET LOCAL datestyle = ISO;"
-						 " SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3;",
-						 isolation_level(link));
+						 "START TRANSACTION ISOLATION LEVEL %s %s; SET LOCAL datestyle = ISO;"
+						 " SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3;"
+						 " SET LOCAL array_nulls = on;",
+						 isolation_level(link),
+						 XactReadOnly && !RecoveryInProgress() ? "READ ONLY" : "");
 		link->depth = 1;
 		link->first_level = GetCurrentTransactionNestLevel();
 	}

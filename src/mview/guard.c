@@ -151,6 +151,9 @@ mviews_follow_ddl(const List *events)
 
 		if (event->kind == DDL_SERVER_DROPPING)
 			drop_views_of_link(event);
+		else if (event->kind == DDL_SERVER_RENAMED && link_find(event->new_name))
+			catalog_query("UPDATE repl.mview_data SET link = $2 WHERE link = $1", "tt", event->name,
+						  event->new_name);
 		foreach(id, ddl_affected_ids(event, &guard_triggers))
 			follow_table_event(event, lfirst_int(id));
 	}

@@ -50,9 +50,9 @@ mview_column_definitions(const Mview *mview, const Answer *description)
 {
 	const Layout *layout = description->layout;
 	List *names = layout_names(layout);
-	List *columns = mview->new_query ? query_column_definitions(mview->new_query) : NIL;
+	List *columns = mview->link ? NIL : query_column_definitions(mview->new_query);
 
-	if (layout->width == 0)
+	if (layout->width <= 0)
 		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 				errmsg("the query of materialized view %s has no columns", mview->label));
 	for (int i = 0; i < layout->width; i++)
@@ -70,6 +70,7 @@ mview_column_definitions(const Mview *mview, const Answer *description)
 	}
 
 	/* This spares the primary key a scan. */
+	Assert(columns != NIL);
 	for (int i = 0; i < description->key.count; i++)
 		list_nth_node(ColumnDef, columns, description->key.columns[i])->is_not_null = true;
 	return columns;
