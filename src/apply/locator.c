@@ -37,14 +37,15 @@ struct Locator
 	int leaves_left; /* not counting it */
 };
 
-static bool
-leads_with_columns(Relation index, const Bitmapset *columns)
+/* The table's columns among the first "count" key columns of an index; 0 for an expression. */
+Bitmapset *
+index_leading_columns(Relation index, int count)
 {
 	Bitmapset *leading = NULL;
 
-	for (int i = 0; i < bms_num_members(columns) && i < index->rd_index->indnkeyatts; i++)
+	for (int i = 0; i < count && i < index->rd_index->indnkeyatts; i++)
 		leading = bms_add_member(leading, index->rd_index->indkey.values[i]);
-	return bms_equal(leading, columns);
+	return leading;
 }
 
 static bool
@@ -75,7 +76,8 @@ find_locator_index(Relation rel, const Bitmapset *columns, bool by_key)
 		bool suitable =
 			index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
 			RelationGetIndexPredicate(index) == NIL &&
-			(by_key ? leads_with_columns(index, columns) : hashes_only_columns(index, columns));
+			(by_key ? bms_equal(index_leading_columns(index, bms_num_members(columns)), columns)
+					: hashes_only_columns(index, columns));
 
 		index_close(index, AccessShareLock);
 		if (suitable)
@@ -98,18 +100,9 @@ locator_begin(Target *target, EState *estate)
 static Relation
 open_leaf_index(const Target *target, const Leaf *leaf)
 {
-	bool by_key = target->key.count > 0;
-	Bitmapset *columns = NULL;
-	Oid index;
+	Oid index =
+		find_locator_index(leaf->rel, target_identity_columns(target, leaf), target->key.count > 0);
 
-	for (int i = 0; i < (by_key ? target->key.count : target->width); i++)
-	{
-		AttrNumber attnum = target->attnums[by_key ? target->key.columns[i] : i];
-
-		columns =
-			bms_add_member(columns, leaf->to_root ? leaf->to_root->attnums[attnum - 1] : attnum);
-	}
-	index = find_locator_index(leaf->rel, columns, by_key);
 	if (!OidIsValid(index))
 		elog(ERROR, "%s has no index to find rows by",
 			 relation_sql_name(RelationGetRelid(leaf->rel)));

@@ -11,6 +11,7 @@
 
 typedef struct Locator Locator;
 
+extern Bitmapset *index_leading_columns(Relation index, int count);
 extern Oid find_locator_index(Relation rel, const Bitmapset *columns, bool by_key);
 extern Locator *locator_begin(Target *target, EState *estate);
 extern void locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf);

@@ -14,6 +14,7 @@
 #include "executor/nodeModifyTable.h"
 #include "utils/fmgroids.h"
 
+#include "apply/locator.h"
 #include "apply/store.h"
 #include "base/compat.h"
 
@@ -25,6 +26,8 @@ struct Store
 	TriggerDesc *triggers; /* those that fire; never NULL */
 	List *foreign_keys;	   /* ForeignKey */
 	TupleTableSlot *row;   /* for updates */
+	int key_index;		   /* which index is unique on just the key, or -1 */
+	int64 updates;
 	BulkInsertState bulk;
 	int insert_options;
 	int batched;
@@ -104,6 +107,30 @@ select_triggers(Store *store)
 	store->info->ri_TrigDesc = firing;
 }
 
+/* An update is of the row with the same key, unless the leaf computes another. */
+static int
+find_key_index(const Store *store)
+{
+	const Target *target = store->context->target;
+	TupleConstr *constraints = RelationGetDescr(store->leaf->rel)->constr;
+	Bitmapset *key = target_identity_columns(target, store->leaf);
+
+	if (target->key.count == 0 || store->triggers->trig_update_before_row ||
+		(constraints && constraints->has_generated_stored))
+		return -1;
+	for (int i = 0; i < store->info->ri_NumIndices; i++)
+	{
+		IndexInfo *index = store->info->ri_IndexRelationInfo[i];
+
+		if (index->ii_Unique && index->ii_ReadyForInserts && index->ii_Predicate == NIL &&
+			index->ii_ExclusionOps == NULL &&
+			bms_equal(key,
+					  index_leading_columns(store->info->ri_IndexRelationDescs[i], INDEX_MAX_KEYS)))
+			return i;
+	}
+	return -1;
+}
+
 Store *
 store_open(StoreContext *context, Leaf *leaf)
 {
@@ -128,6 +155,7 @@ store_open(StoreContext *context, Leaf *leaf)
 		store->insert_options = TABLE_INSERT_SKIP_FSM | TABLE_INSERT_FROZEN;
 	else
 		ExecOpenIndices(store->info, false);
+	store->key_index = find_key_index(store);
 	if (context->options.load && leaf->rel == context->target->root)
 		store->bulk = GetBulkInsertState();
 	MemoryContextSwitchTo(caller);
@@ -194,6 +222,39 @@ insert_index_entries(const Store *store, TupleTableSlot *row, bool update, bool 
 										NULL, NIL, summarizing))
 		checks_add(store->context->index_checks,
 				   (Check){CHECK_INDEX, lfirst_oid(cell), relid, relid, row->tts_tid});
+}
+
+/*
+ * The key's index needs no uniqueness check for a new version of a row.  Telling
+ * it that the key is unchanged makes it look for dead versions before it splits a
+ * page, which is in vain once most of those that it finds are our own.
+ */
+static void
+index_updated_row(Store *store, bool summarizing)
+{
+	Relation index;
+	IndexInfo *info;
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+	bool sparse =
+		(double) store->updates < MAX_BATCH_ROWS + store->leaf->rel->rd_rel->reltuples / 100;
+
+	if (store->key_index < 0 || summarizing)
+	{
+		insert_index_entries(store, store->row, true, summarizing);
+		return;
+	}
+	index = store->info->ri_IndexRelationDescs[store->key_index];
+	info = store->info->ri_IndexRelationInfo[store->key_index];
+	GetPerTupleExprContext(store->context->estate)->ecxt_scantuple = store->row;
+	FormIndexDatum(info, store->row, store->context->estate, values, nulls);
+	(void) index_insert(index, values, nulls, &store->row->tts_tid, store->leaf->rel,
+						UNIQUE_CHECK_NO, sparse, info);
+
+	info->ii_ReadyForInserts = false;
+	insert_index_entries(store, store->row, sparse, false);
+	info->ii_ReadyForInserts = true;
+	store->updates++;
 }
 
 static void
@@ -324,7 +385,7 @@ store_update(Store *store, TupleTableSlot *root_row)
 	simple_table_tuple_update(store->leaf->rel, &tid, store->row, context->target->snapshot,
 							  &update_indexes);
 	if (update_indexes != TU_None)
-		insert_index_entries(store, store->row, true, only_summarizing(update_indexes));
+		index_updated_row(store, only_summarizing(update_indexes));
 	if (store->triggers->trig_update_after_row)
 		ExecARUpdateTriggers(context->estate, store->info, NULL, NULL, &tid, NULL, store->row, NIL,
 							 NULL, false);

@@ -47,6 +47,7 @@ extern Target *target_open(Oid relid, LOCKMODE lockmode, const Layout *layout,
 extern void target_close(Target *target);
 extern int target_leaf_number(const Target *target, Oid relid);
 extern int target_field_number(const Target *target, AttrNumber attnum);
+extern Bitmapset *target_identity_columns(const Target *target, const Leaf *leaf);
 extern TupleTableSlot *target_found_row(Target *target, const Leaf *leaf);
 extern void target_encode(Target *target, StringInfo out, TupleTableSlot *root_row);
 extern void target_decode(Target *target, const Field *image, TupleTableSlot *root_row);

@@ -8,9 +8,10 @@
 #include "access/heaptoast.h"
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "catalog/indexing.h"
+#include "catalog/pg_am.h"
 #include "lib/qunique.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/fmgroids.h"
@@ -49,7 +50,9 @@ typedef struct SegmentScan
 {
 	const List *positions;
 	int64 history;
-	IndexScanDesc index_scan[2]; /* for one transaction, and for all from one on */
+	Relation rel;
+	Snapshot snapshot;
+	IndexScanDesc index_scan;
 	TupleTableSlot *slot;
 	LogVisitor visit;
 	void *argument;
@@ -190,6 +193,28 @@ open_for_writing(const Log *log)
 	return try_table_open(log->segments[log->active], RowExclusiveLock);
 }
 
+/* There is a second index only while REINDEX CONCURRENTLY builds it. */
+static void
+index_log_row(Relation rel, ItemPointer tid, Datum xid)
+{
+	List *indexes = RelationGetIndexList(rel);
+	ListCell *cell;
+
+	foreach(cell, indexes)
+	{
+		Relation index = index_open(lfirst_oid(cell), RowExclusiveLock);
+		bool isnull = false;
+
+		if (index->rd_rel->relam != BTREE_AM_OID || index->rd_index->indnatts != 1 ||
+			index->rd_index->indkey.values[0] != ROW_XID + 1)
+			elog(ERROR, "log table has foreign index \"%s\"", RelationGetRelationName(index));
+		if (index->rd_index->indisready)
+			(void) index_insert(index, &xid, &isnull, tid, rel, UNIQUE_CHECK_NO, false, NULL);
+		index_close(index, RowExclusiveLock);
+	}
+	list_free(indexes);
+}
+
 /*
  * We still hold the locks on the rows that these changes touched.  Whoever
  * changes one of them next does so after our commit record, and so draws a
@@ -216,7 +241,9 @@ log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 cha
 	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
 	if (toasted)
 		PushActiveSnapshot(GetTransactionSnapshot());
-	CatalogTupleInsert(rel, tuple);
+	heap_insert(rel, tuple, GetCurrentCommandId(true),
+				HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL, NULL);
+	index_log_row(rel, &tuple->t_self, values[ROW_XID]);
 	if (toasted)
 		PopActiveSnapshot();
 	heap_freetuple(tuple);
@@ -255,26 +282,58 @@ log_row_in(const TupleTableSlot *slot)
 }
 
 static bool
-visit_transactions(const SegmentScan *scan, uint64 xid, bool and_later)
+visit_if_unseen(const SegmentScan *scan)
 {
-	IndexScanDesc index_scan = scan->index_scan[and_later];
+	LogRow row;
+
+	CHECK_FOR_INTERRUPTS();
+	if (!is_unseen(scan->slot, scan->history, scan->positions))
+		return true;
+	row = log_row_in(scan->slot);
+	return scan->visit(&row, scan->argument);
+}
+
+static IndexScanDesc
+find_transactions(const SegmentScan *scan, uint64 xid, bool and_later)
+{
 	ScanKeyData key;
 
 	ScanKeyInit(&key, 1, and_later ? BTGreaterEqualStrategyNumber : BTEqualStrategyNumber,
 				and_later ? F_XID8GE : F_XID8EQ, UInt64GetDatum(xid));
-	index_rescan(index_scan, &key, 1, NULL, 0);
-	while (index_getnext_slot(index_scan, ForwardScanDirection, scan->slot))
-	{
-		LogRow row;
+	index_rescan(scan->index_scan, &key, 1, NULL, 0);
+	return scan->index_scan;
+}
 
-		CHECK_FOR_INTERRUPTS();
-		if (!is_unseen(scan->slot, scan->history, scan->positions))
-			continue;
-		row = log_row_in(scan->slot);
-		if (!scan->visit(&row, scan->argument))
+static bool
+visit_transactions(const SegmentScan *scan, uint64 xid, bool and_later)
+{
+	IndexScanDesc found = find_transactions(scan, xid, and_later);
+
+	while (index_getnext_slot(found, ForwardScanDirection, scan->slot))
+		if (!visit_if_unseen(scan))
 			return false;
-	}
 	return true;
+}
+
+/* Rows are appended, so where the first of these transactions wrote tells how much follows. */
+static bool
+much_of_segment_follows(const SegmentScan *scan, uint64 xid)
+{
+	ItemPointer first = index_getnext_tid(find_transactions(scan, xid, true), ForwardScanDirection);
+
+	return first && ItemPointerGetBlockNumber(first) < RelationGetNumberOfBlocks(scan->rel) / 2;
+}
+
+static bool
+visit_whole_segment(const SegmentScan *scan)
+{
+	TableScanDesc all = table_beginscan_strat(scan->rel, scan->snapshot, 0, NULL, true, false);
+	bool finished = true;
+
+	while (finished && table_scan_getnextslot(all, ForwardScanDirection, scan->slot))
+		finished = visit_if_unseen(scan);
+	table_endscan(all);
+	return finished;
 }
 
 /* The work follows what is unseen, however old the oldest running transaction is. */
@@ -291,6 +350,9 @@ visit_unseen(const SegmentScan *scan)
 		next_xid = Min(next_xid, ((Position *) lfirst(cell))->next_xid);
 		count += ((Position *) lfirst(cell))->nrunning;
 	}
+	if (much_of_segment_follows(scan, next_xid))
+		return visit_whole_segment(scan);
+
 	running = palloc(count * sizeof(uint64));
 	count = 0;
 	foreach(cell, scan->positions)
@@ -322,16 +384,15 @@ segment_scan(Oid segment, const List *positions, Snapshot snapshot, LogVisitor v
 								AccessShareLock);
 	SegmentScan scan = {.positions = positions,
 						.history = site_history(),
+						.rel = rel,
+						.snapshot = snapshot,
+						.index_scan = index_beginscan(rel, index, snapshot, NULL, 1, 0),
 						.slot = table_slot_create(rel, NULL),
 						.visit = visit,
 						.argument = argument};
-	bool finished;
+	bool finished = visit_unseen(&scan);
 
-	for (int i = 0; i < (int) lengthof(scan.index_scan); i++)
-		scan.index_scan[i] = index_beginscan(rel, index, snapshot, NULL, 1, 0);
-	finished = visit_unseen(&scan);
-	for (int i = 0; i < (int) lengthof(scan.index_scan); i++)
-		index_endscan(scan.index_scan[i]);
+	index_endscan(scan.index_scan);
 	ExecDropSingleTupleTableSlot(scan.slot);
 
 	/* Positions, not locks, keep a purge from taking what is needed. */

@@ -95,10 +95,8 @@ static Bitmapset *
 index_columns(Oid relid)
 {
 	Relation index = index_open(relid, AccessShareLock);
-	Bitmapset *columns = NULL;
+	Bitmapset *columns = index_leading_columns(index, INDEX_MAX_KEYS);
 
-	for (int i = 0; i < index->rd_index->indnkeyatts; i++)
-		columns = bms_add_member(columns, index->rd_index->indkey.values[i]);
 	index_close(index, AccessShareLock);
 	return columns;
 }
