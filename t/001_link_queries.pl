@@ -112,9 +112,8 @@ $hq->sql('DELETE FROM t');
 $branch->sql('BEGIN;' . insert(1));
 $branch->gives(remote('SELECT FROM t'), 1, 'a transaction sees its own remote write');
 $hq->gives($ids, '', 'others do not');
-$branch->gives(q{SELECT repl.close_link('hq'); COMMIT; SELECT is_open FROM repl.links},
-    "\nf", 'a link in use closes when its transaction ends');
-$hq->gives('DELETE FROM t RETURNING id', 1, '... which still commits');
+$branch->fails(q{SELECT repl.close_link('hq')}, qr/"hq"/, 'a link in use cannot be closed');
+$branch->sql('ROLLBACK');
 
 $branch->sql(
     'BEGIN; INSERT INTO here VALUES (1);' . remote('INSERT INTO t (id, u) VALUES (1, 1), (2, 1)'));

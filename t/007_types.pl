@@ -92,19 +92,17 @@ my @hostile = (
 );
 my $hostile = join '', map { "SET $_;" } @hostile;
 
+my %other_encoding = (UTF8 => 'KOI8R', LATIN1 => 'UTF8');
+
 my ($hq, $branch) = two_sites();
-$hq->sql(
-    join '',
-    map { "ALTER ROLE peer SET $_;" } @hostile,
-    'client_encoding = WIN1251',
-    'standard_conforming_strings = off'
-);
+$hq->sql(join '', map { "ALTER ROLE peer SET $_;" } @hostile, 'standard_conforming_strings = off');
 
 for my $encodings ([qw(UTF8 UTF8)], [qw(LATIN1 UTF8)], [qw(UTF8 LATIN1)]) {
     my $db     = join '_', @$encodings;
     my $master = install(database($hq,     $db, "TEMPLATE template0 ENCODING $encodings->[0]"));
     my $site   = install(database($branch, $db, "TEMPLATE template0 ENCODING $encodings->[1]"));
     link_to($site, 'hq', $master);
+    $master->sql("ALTER ROLE peer SET client_encoding = $other_encoding{$encodings->[0]}");
 
     # The two ends differ in OIDs and attribute numbers.
     $site->sql('CREATE TYPE padding AS ENUM ();' . $schema =~ s/gone int, (.*)\)/$1, gone int)/r);
@@ -119,7 +117,8 @@ for my $encodings ([qw(UTF8 UTF8)], [qw(LATIN1 UTF8)], [qw(UTF8 LATIN1)]) {
 
     # Writing and refreshing run under bad settings, comparing under the defaults.
     my %actor = map { $_ => $_->another } $master, $site;
-    $_->sql("$hostile SET client_encoding = KOI8R") for values %actor;
+    $_->sql("$hostile SET client_encoding = " . $other_encoding{ $_->sql('SHOW server_encoding') })
+      for values %actor;
     my $list = join ', ', map { "c$_" } keys @types;
     for my $step (
         [ 'fast', 'INSERT INTO %s SELECT * FROM source WHERE id >= 3' ],

@@ -169,7 +169,8 @@ sub ddl_step ($step) {
     return;
 }
 
-for my $step (1 .. test_length(2500)) {
+my $steps = test_length(5000);
+for my $step (1 .. $steps) {
     my $dice = rand;
     if    ($dice < 0.01) { ddl_step($step); }
     elsif ($dice < 0.15) { refresh_step($step); }
@@ -177,7 +178,7 @@ for my $step (1 .. test_length(2500)) {
 }
 end_transaction($_) for @writers;
 $_->fast_ok('at the end') for @views;
-cmp_ok($written, '>', test_length(2500) / 5, 'most writes went through');
+cmp_ok($written, '>', $steps / 5, 'most writes went through');
 
 # Then real concurrency.  Transfers keep the total of two tables at zero, which
 # a list of views shows only if it is read at one instant.

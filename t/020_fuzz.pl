@@ -59,7 +59,7 @@ sub mutate_text ($original) {
 
 sub mutate_bytes ($hex) {
     my @pieces = (
-        map({ chr rand 256 } 1 .. 4),
+        map({ chr rand $_ } (8, 128, 256) x 4),
         "\0", "\1", "\x80", "\xff", "\xff" x 4, "\x7f\xff\xff\xff", "\0" x 4, "\xff" x 10
     );
     return '\x' . unpack 'H*', mutate(pack('H*', $hex), @pieces);
