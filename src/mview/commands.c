@@ -172,7 +172,8 @@ repl_create_mview(PG_FUNCTION_ARGS)
 	mview.query_columns = layout_names(description->layout);
 	if (!mview.prebuilt)
 		mview.relid = table_create(name, columns, optional_text_argument(fcinfo, CREATE_TABLESPACE),
-								   optional_text_argument(fcinfo, CREATE_STORAGE));
+								   optional_text_argument(fcinfo, CREATE_STORAGE),
+								   description->key.count > 0);
 	mview_insert(&mview);
 	store_query(&mview, description);
 	triggers_install(&guard_triggers, mview.id, mview.relid);

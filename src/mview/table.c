@@ -26,6 +26,9 @@
 #include "mview/guard.h"
 #include "mview/table.h"
 
+/* Rows with a key are updated; with room on their page, that needs no index entries. */
+#define KEYED_FILLFACTOR 90
+
 /* A list of ColumnDef. */
 List *
 query_column_definitions(const Query *query)
@@ -102,8 +105,19 @@ parse_storage(const char *storage)
 	return create->options;
 }
 
+static bool
+sets_fillfactor(const List *options)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "fillfactor") == 0)
+			return true;
+	return false;
+}
+
 Oid
-table_create(RangeVar *name, List *columns, const char *tablespace, const char *storage)
+table_create(RangeVar *name, List *columns, const char *tablespace, const char *storage, bool keyed)
 {
 	CreateStmt *create = makeNode(CreateStmt);
 	PlannedStmt *statement = makeNode(PlannedStmt);
@@ -112,6 +126,9 @@ table_create(RangeVar *name, List *columns, const char *tablespace, const char *
 	create->relation = makeRangeVar(get_namespace_name(schema), name->relname, -1);
 	create->tableElts = columns;
 	create->options = storage ? parse_storage(storage) : NIL;
+	if (keyed && !sets_fillfactor(create->options))
+		create->options = lappend(
+			create->options, makeDefElem("fillfactor", (Node *) makeInteger(KEYED_FILLFACTOR), -1));
 	if (tablespace && tablespace[0])
 		create->tablespacename = parse_global_name(tablespace, "tablespace");
 	statement->commandType = CMD_UTILITY;

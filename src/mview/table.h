@@ -11,7 +11,8 @@
 /* table.c */
 extern List *query_column_definitions(const Query *query);
 extern List *mview_column_definitions(const Mview *mview, const Answer *description);
-extern Oid table_create(RangeVar *name, List *columns, const char *tablespace, const char *storage);
+extern Oid table_create(RangeVar *name, List *columns, const char *tablespace, const char *storage,
+						bool keyed);
 extern void table_reshape(const Mview *mview, const List *old_names, const List *columns);
 extern List *table_mismatched_columns(const Mview *mview, const Layout *layout);
 extern void table_retype(const Mview *mview, const Layout *layout, const List *columns);
