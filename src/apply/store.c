@@ -12,6 +12,8 @@
 #include "access/xact.h"
 #include "catalog/pg_trigger.h"
 #include "executor/nodeModifyTable.h"
+#include "miscadmin.h"
+#include "storage/smgr.h"
 #include "utils/fmgroids.h"
 
 #include "apply/locator.h"
@@ -156,8 +158,6 @@ store_open(StoreContext *context, Leaf *leaf)
 	else
 		ExecOpenIndices(store->info, false);
 	store->key_index = find_key_index(store);
-	if (context->options.load && leaf->rel == context->target->root)
-		store->bulk = GetBulkInsertState();
 	MemoryContextSwitchTo(caller);
 	return store;
 }
@@ -344,11 +344,27 @@ drop_batch_slots(Store *store)
 		ExecDropSingleTupleTableSlot(store->batch[--store->slots]);
 }
 
+/* A load goes through a ring of buffers once it is too large to keep in the cache. */
+static void
+consider_buffer_ring(Store *store)
+{
+	BlockNumber filling = RelationGetTargetBlock(store->leaf->rel);
+	MemoryContext caller;
+
+	if (store->bulk || !store->context->options.load || store->context->target->nleaves > 1 ||
+		filling == InvalidBlockNumber || filling < (BlockNumber) NBuffers / 4)
+		return;
+	caller = MemoryContextSwitchTo(store->context->estate->es_query_cxt);
+	store->bulk = GetBulkInsertState();
+	MemoryContextSwitchTo(caller);
+}
+
 void
 store_flush(Store *store)
 {
 	if (store->batched == 0)
 		return;
+	consider_buffer_ring(store);
 	table_multi_insert(store->leaf->rel, store->batch, store->batched, GetCurrentCommandId(true),
 					   store->insert_options, store->bulk);
 	for (int i = 0; i < store->batched; i++)
