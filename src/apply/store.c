@@ -1,9 +1,6 @@
 /*
  * store.c
  *		Inserting, updating and deleting the rows of one leaf, as the executor would.
- *
- * Unique and exclusion indexes take any row at first, so that rows can swap
- * values; those that met a conflict are checked again at the end.
  */
 #include "postgres.h"
 
@@ -16,7 +13,7 @@
 #include "storage/smgr.h"
 #include "utils/fmgroids.h"
 
-#include "apply/locator.h"
+#include "apply/indexer.h"
 #include "apply/store.h"
 #include "base/compat.h"
 
@@ -28,8 +25,7 @@ struct Store
 	TriggerDesc *triggers; /* those that fire; never NULL */
 	List *foreign_keys;	   /* ForeignKey */
 	TupleTableSlot *row;   /* for updates */
-	int key_index;		   /* which index is unique on just the key, or -1 */
-	int64 updates;
+	Indexer *indexer;	   /* NULL in a load */
 	BulkInsertState bulk;
 	int insert_options;
 	int batched;
@@ -109,28 +105,19 @@ select_triggers(Store *store)
 	store->info->ri_TrigDesc = firing;
 }
 
-/* An update is of the row with the same key, unless the leaf computes another. */
-static int
-find_key_index(const Store *store)
+static Indexer *
+begin_indexer(const Store *store)
 {
-	const Target *target = store->context->target;
+	StoreContext *context = store->context;
+	const Target *target = context->target;
 	TupleConstr *constraints = RelationGetDescr(store->leaf->rel)->constr;
-	Bitmapset *key = target_identity_columns(target, store->leaf);
+	bool updates_keep_key = target->key.count > 0 && !store->triggers->trig_update_before_row &&
+							!(constraints && constraints->has_generated_stored);
 
-	if (target->key.count == 0 || store->triggers->trig_update_before_row ||
-		(constraints && constraints->has_generated_stored))
-		return -1;
-	for (int i = 0; i < store->info->ri_NumIndices; i++)
-	{
-		IndexInfo *index = store->info->ri_IndexRelationInfo[i];
-
-		if (index->ii_Unique && index->ii_ReadyForInserts && index->ii_Predicate == NIL &&
-			index->ii_ExclusionOps == NULL &&
-			bms_equal(key,
-					  index_leading_columns(store->info->ri_IndexRelationDescs[i], INDEX_MAX_KEYS)))
-			return i;
-	}
-	return -1;
+	return indexer_begin(
+		store->info, context->estate, context->index_checks,
+		updates_keep_key ? target_identity_columns(target, store->leaf) : NULL,
+		context->options.triggers_may_query ? 0 : maintenance_work_mem / 4 / target->nleaves);
 }
 
 Store *
@@ -156,8 +143,7 @@ store_open(StoreContext *context, Leaf *leaf)
 	if (context->options.load)
 		store->insert_options = TABLE_INSERT_SKIP_FSM | TABLE_INSERT_FROZEN;
 	else
-		ExecOpenIndices(store->info, false);
-	store->key_index = find_key_index(store);
+		store->indexer = begin_indexer(store);
 	MemoryContextSwitchTo(caller);
 	return store;
 }
@@ -208,53 +194,6 @@ complete_and_check(const Store *store, TupleTableSlot *row, bool partition_is_ri
 		ExecConstraints(store->info, row, estate);
 	if (store->leaf->rel->rd_rel->relispartition && !partition_is_right)
 		(void) ExecPartitionCheck(store->info, row, estate, true);
-}
-
-static void
-insert_index_entries(const Store *store, TupleTableSlot *row, bool update, bool summarizing)
-{
-	Oid relid = RelationGetRelid(store->leaf->rel);
-	ListCell *cell;
-
-	if (store->info->ri_NumIndices == 0)
-		return;
-	foreach(cell, ExecInsertIndexTuples(store->info, row, store->context->estate, update, true,
-										NULL, NIL, summarizing))
-		checks_add(store->context->index_checks,
-				   (Check){CHECK_INDEX, lfirst_oid(cell), relid, relid, row->tts_tid});
-}
-
-/*
- * The key's index needs no uniqueness check for a new version of a row.  Telling
- * it that the key is unchanged makes it look for dead versions before it splits a
- * page, which is in vain once most of those that it finds are our own.
- */
-static void
-index_updated_row(Store *store, bool summarizing)
-{
-	Relation index;
-	IndexInfo *info;
-	Datum values[INDEX_MAX_KEYS];
-	bool nulls[INDEX_MAX_KEYS];
-	bool sparse =
-		(double) store->updates < MAX_BATCH_ROWS + store->leaf->rel->rd_rel->reltuples / 100;
-
-	if (store->key_index < 0 || summarizing)
-	{
-		insert_index_entries(store, store->row, true, summarizing);
-		return;
-	}
-	index = store->info->ri_IndexRelationDescs[store->key_index];
-	info = store->info->ri_IndexRelationInfo[store->key_index];
-	GetPerTupleExprContext(store->context->estate)->ecxt_scantuple = store->row;
-	FormIndexDatum(info, store->row, store->context->estate, values, nulls);
-	(void) index_insert(index, values, nulls, &store->row->tts_tid, store->leaf->rel,
-						UNIQUE_CHECK_NO, sparse, info);
-
-	info->ii_ReadyForInserts = false;
-	insert_index_entries(store, store->row, sparse, false);
-	info->ii_ReadyForInserts = true;
-	store->updates++;
 }
 
 static void
@@ -371,7 +310,8 @@ store_flush(Store *store)
 	{
 		TupleTableSlot *row = store->batch[i];
 
-		insert_index_entries(store, row, false, false);
+		if (store->indexer)
+			indexer_add(store->indexer, row, ROW_INSERTED);
 		if (store->triggers->trig_insert_after_row)
 			ExecARInsertTriggers(store->context->estate, store->info, row, NIL, NULL);
 		check_foreign_keys_later(store, TRIGGER_TYPE_INSERT, row);
@@ -401,7 +341,8 @@ store_update(Store *store, TupleTableSlot *root_row)
 	simple_table_tuple_update(store->leaf->rel, &tid, store->row, context->target->snapshot,
 							  &update_indexes);
 	if (update_indexes != TU_None)
-		index_updated_row(store, only_summarizing(update_indexes));
+		indexer_add(store->indexer, store->row,
+					only_summarizing(update_indexes) ? ROW_UPDATED_IN_PAGE : ROW_UPDATED);
 	if (store->triggers->trig_update_after_row)
 		ExecARUpdateTriggers(context->estate, store->info, NULL, NULL, &tid, NULL, store->row, NIL,
 							 NULL, false);
@@ -427,11 +368,13 @@ store_delete(Store *store)
 	return true;
 }
 
-/* ExecCloseResultRelations closes the indexes. */
+/* Completes the indexes. */
 void
 store_close(Store *store)
 {
 	drop_batch_slots(store);
+	if (store->indexer)
+		indexer_end(store->indexer);
 	if (store->bulk)
 		FreeBulkInsertState(store->bulk);
 	table_finish_bulk_insert(store->leaf->rel, store->insert_options);

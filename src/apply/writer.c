@@ -346,11 +346,11 @@ writer_end(Writer *writer)
 	WriteCounts counts = writer->counts;
 
 	end_batch(writer);
-	checks_run(writer->context.index_checks);
 	locator_end(writer->locator);
 	for (int i = 0; i < writer->target->nleaves; i++)
 		if (writer->stores[i])
 			store_close(writer->stores[i]);
+	checks_run(writer->context.index_checks);
 	EvalPlanQualEnd(&writer->context.epq);
 	ExecResetTupleTable(estate->es_tupleTable, false);
 	if (writer->routing)

@@ -19,7 +19,6 @@
 #include "mview/receive.h"
 #include "mview/table.h"
 
-/* Such a trigger may query the table, whose indexes must then be kept up. */
 static bool
 has_users_trigger(Oid relid)
 {
@@ -55,8 +54,8 @@ rebuild_indexes(Oid relid)
 									&parameters);
 }
 
-/* Readies the table for all the query's rows. */
-static void
+/* Readies the table for all the query's rows.  Returns whether it is newly empty. */
+static bool
 prepare_for_whole(Receiver *receiver, const List *mismatched)
 {
 	Mview *mview = receiver->mview;
@@ -67,7 +66,7 @@ prepare_for_whole(Receiver *receiver, const List *mismatched)
 	if (mismatched || (receiver->reload == RELOAD_TRUNCATE && !receiver->answer.fast))
 		emptied = table_truncate(mview, &receiver->counts.deleted);
 	table_retype(mview, receiver->answer.layout, mismatched);
-	receiver->loading = emptied && !has_users_trigger(mview->relid);
+	return emptied;
 }
 
 static void
@@ -76,12 +75,15 @@ take_answer(Sink *sink, const Answer *answer)
 	Receiver *receiver = (Receiver *) sink;
 	Mview *mview = receiver->mview;
 	List *mismatched = table_mismatched_columns(mview, answer->layout);
+	WriteOptions options = {.triggers_may_query = has_users_trigger(mview->relid),
+							.skipped_trigger = catalog_function("refuse_write"),
+							.foreign_keys = receiver->foreign_keys};
 	MemoryContext caller;
 	RowKey key;
 
 	receiver->answer = *answer;
 	if (answer->whole)
-		prepare_for_whole(receiver, mismatched);
+		options.load = prepare_for_whole(receiver, mismatched) && !options.triggers_may_query;
 	else if (mismatched || !answer->fast || !answer->can_be_fast || !mview->position)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("the master's changes do not fit materialized view %s", mview->label),
@@ -89,6 +91,7 @@ take_answer(Sink *sink, const Answer *answer)
 	else
 		index_ensure(mview, answer);
 
+	receiver->loading = options.load;
 	CommandCounterIncrement();
 	key = table_key(mview, answer);
 	receiver->context =
@@ -99,9 +102,7 @@ take_answer(Sink *sink, const Answer *answer)
 	receiver->change = make_change(answer->layout->width);
 	if (answer->whole && !receiver->loading && target_count_rows(receiver->target, 1) > 0)
 		receiver->diff = diff_begin(receiver->target, maintenance_work_mem / 2);
-	receiver->writer = writer_begin(
-		receiver->target, (WriteOptions){receiver->loading, catalog_function("refuse_write"),
-										 receiver->foreign_keys});
+	receiver->writer = writer_begin(receiver->target, options);
 	sink->allows_parallel_mode =
 		answer->whole && (receiver->diff || writer_can_insert_in_parallel_mode(receiver->writer));
 	MemoryContextSwitchTo(caller);
