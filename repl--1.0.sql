@@ -216,11 +216,14 @@ CREATE TABLE repl.mview_data (
     remote_query text,              -- without @link
     search_path text,
     time_zone text,
+    date_style text,
     query_columns text[],
     table_columns text[],           -- where each of query_columns is stored
     key_index text,                 -- the index that we made, if any
     position uuid,
     reads_as name,                  -- the role that got the position
+    row_count bigint,               -- after the last refresh
+    history bigint,                 -- in which that was
     refreshes bigint NOT NULL DEFAULT 0,
     last_refresh timestamptz,
     last_method text
@@ -300,7 +303,8 @@ SELECT m.mview,
        repl.staleness(m.mview) AS staleness,
        m.last_refresh,
        m.last_method,
-       m.query
+       m.query,
+       to_regclass('repl.query_' || m.id) AS stored_query
 FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview
 WHERE repl.may_monitor(c.relowner);
 

@@ -75,6 +75,7 @@ struct Diff
 	TableScanDesc scan;
 	StringInfoData scanned; /* the image of the target's latest row */
 	RowAddress scanned_address;
+	int64 rows_scanned;
 
 	MemoryContext waiting_context;
 	Size waiting_limit;
@@ -151,6 +152,7 @@ read_here(Diff *diff, ByteReader *image)
 		return false;
 	leaf = &diff->target->leaves[diff->leaf];
 	diff->scanned_address = (RowAddress){diff->leaf, leaf->found->tts_tid};
+	diff->rows_scanned++;
 	diff->scanned.len = 0;
 	caller = MemoryContextSwitchTo(diff->row_context);
 	target_encode(diff->target, &diff->scanned, target_found_row(diff->target, leaf));
@@ -345,8 +347,8 @@ settle_key(Diff *diff, ByteReader key, Field *held_fields, DifferenceVisitor vis
 		visit(NULL, NULL, held_fields, argument);
 }
 
-/* The target is not read after the first visit, so the visitor may change it. */
-void
+/* Returns how many rows the target had.  The visitor may change it. */
+int64
 diff_end(Diff *diff, DifferenceVisitor visit, void *argument)
 {
 	Field *held_fields = make_image(diff->target->width);
@@ -359,4 +361,5 @@ diff_end(Diff *diff, DifferenceVisitor visit, void *argument)
 	while (sorter_next_key(diff->leftovers, &bytes))
 		settle_key(diff, bytes, held_fields, visit, argument);
 	sorter_end(diff->leftovers);
+	return diff->rows_scanned;
 }

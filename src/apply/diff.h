@@ -18,6 +18,6 @@ typedef void (*DifferenceVisitor)(const RowAddress *address, const Field *here, 
 
 extern Diff *diff_begin(Target *target, int kilobytes);
 extern void diff_add(Diff *diff, ByteReader image);
-extern void diff_end(Diff *diff, DifferenceVisitor visit, void *argument);
+extern int64 diff_end(Diff *diff, DifferenceVisitor visit, void *argument);
 
 #endif

@@ -27,6 +27,10 @@ role_argument(FunctionCallInfo fcinfo)
 {
 	Oid role = DatumGetObjectId(required_argument(fcinfo, 0, "role"));
 
+	if (GetUserNameFromId(role, true) == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("role with OID %u does not exist", role),
+				errhint("Give the name of a role."));
 	return quote_identifier(GetUserNameFromId(role, false));
 }
 

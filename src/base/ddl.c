@@ -35,6 +35,12 @@ add_event(List **events, DdlKind kind, Oid object, const char *name)
 	return event;
 }
 
+static void
+add_child_event(List **events, const RangeVar *parent)
+{
+	add_event(events, DDL_CHILD_ADDED, RangeVarGetRelid(parent, NoLock, true), NULL);
+}
+
 static Oid
 named_partition(const AlterTableCmd *command)
 {
@@ -63,6 +69,9 @@ read_subcommand(List **events, Oid relid, const AlterTableCmd *command)
 				add_event(events, DDL_TYPE_CHANGED, get_rel_type_id(relid), NULL);
 			else
 				add_event(events, DDL_COLUMN_REWRITTEN, relid, command->name);
+			break;
+		case AT_AddInherit:
+			add_child_event(events, castNode(RangeVar, command->def));
 			break;
 		case AT_DropColumn:
 			add_event(events, DDL_COLUMN_DROPPED, relid, command->name);
@@ -96,9 +105,14 @@ read_subcommand(List **events, Oid relid, const AlterTableCmd *command)
 static void
 read_simple_command(List **events, Node *statement, Oid object)
 {
+	ListCell *cell;
+
 	if (IsA(statement, CreateStmt) && ((CreateStmt *) statement)->partbound)
 		add_event(events, DDL_PARTITION_ADDED, get_partition_parent(object, true), NULL)
 			->partition = object;
+	else if (IsA(statement, CreateStmt))
+		foreach(cell, ((CreateStmt *) statement)->inhRelations)
+			add_child_event(events, lfirst(cell));
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)
 		add_event(events, DDL_TYPE_CHANGED, object, NULL);
 	else if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_COLUMN)
@@ -209,6 +223,7 @@ ddl_affected_ids(const DdlEvent *event, const TriggerFamily *family)
 			return list_make1_int(named);
 		case DDL_PARTITION_ADDED:
 		case DDL_PARTITION_DETACHED:
+		case DDL_CHILD_ADDED:
 		case DDL_PERSISTENCE_CHANGED:
 			return triggers_ids_on(family, event->object);
 		case DDL_COLUMN_REWRITTEN:

@@ -13,6 +13,7 @@ typedef enum DdlKind
 {
 	DDL_PARTITION_ADDED,
 	DDL_PARTITION_DETACHED,
+	DDL_CHILD_ADDED,	  /* by inheritance */
 	DDL_COLUMN_REWRITTEN, /* its values changed without a trigger firing */
 	DDL_COLUMN_RENAMED,
 	DDL_COLUMN_DROPPED,

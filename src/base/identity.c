@@ -60,6 +60,15 @@ settings_pin_text_formats(void)
 	setting_pin("array_nulls", "on");
 }
 
+/* A DateStyle that writes ISO dates and reads ambiguous ones as the session does; a literal. */
+const char *
+iso_date_style(void)
+{
+	return DateOrder == DATEORDER_DMY	? "ISO, DMY"
+		   : DateOrder == DATEORDER_YMD ? "ISO, YMD"
+										: "ISO, MDY";
+}
+
 Oid
 relation_owner(Oid relid)
 {

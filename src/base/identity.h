@@ -21,6 +21,7 @@ extern void identity_restore(SavedIdentity saved);
 extern void setting_pin(const char *name, const char *value);
 extern void settings_pin_search_path(void);
 extern void settings_pin_text_formats(void);
+extern const char *iso_date_style(void);
 extern Oid relation_owner(Oid relid);
 extern bool may_monitor(Oid owner);
 extern void require_relation_owner(Oid relid);

@@ -136,7 +136,8 @@ layout_column_type(const LayoutColumn *column)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("type %s of column \"%s\" does not exist in this database",
 					   quote_qualified_identifier(schema, column->type_name), column->name),
-				errhint("Create the type here too, or cast the column to text in the query."));
+				errhint("Create the type%s here too, or cast the column to text in the query.",
+						column->type_name[0] == '_' ? " that it is an array of" : ""));
 	return type;
 }
 

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/dependency.h"
 #include "commands/defrem.h"
 #include "libpq-fe.h"
 #include "miscadmin.h"
@@ -120,16 +121,22 @@ set_mapping(const ForeignServer *server, bool fixed_user, List *options)
 	RoleSpec role = {.type = T_RoleSpec,
 					 .roletype = fixed_user ? ROLESPEC_PUBLIC : ROLESPEC_CURRENT_USER,
 					 .location = -1};
+	ObjectAddress mapping;
 
 	if (mapping_exists(server->serverid, fixed_user ? InvalidOid : GetUserId()))
 		RemoveUserMapping(&(DropUserMappingStmt){
 			.type = T_DropUserMappingStmt, .user = &role, .servername = server->servername});
 	CommandCounterIncrement();
-	if (options)
-		CreateUserMapping(&(CreateUserMappingStmt){.type = T_CreateUserMappingStmt,
-												   .user = &role,
-												   .servername = server->servername,
-												   .options = options});
+	if (options == NIL)
+		return;
+	mapping = CreateUserMapping(&(CreateUserMappingStmt){.type = T_CreateUserMappingStmt,
+														 .user = &role,
+														 .servername = server->servername,
+														 .options = options});
+
+	/* So that DROP OWNED takes the link without CASCADE.  A dump does not keep this. */
+	recordDependencyOn(&mapping, &(ObjectAddress){ForeignServerRelationId, server->serverid, 0},
+					   DEPENDENCY_AUTO);
 	CommandCounterIncrement();
 }
 

@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "libpq-fe.h"
 #include "nodes/pg_list.h"
+#include "pgtime.h"
 
 #define NO_DEADLINE 0
 
@@ -20,18 +21,20 @@ typedef struct Link
 	Oid server;
 	Oid role;
 	NameData name;
-	PGconn *conn;		  /* NULL when closed */
-	PGresult *result;	  /* the latest, owned here so that errors cannot leak it */
-	char *copy_data;	  /* likewise */
-	int timeout;		  /* ms for a trivial exchange; 0 for no limit */
-	TimestampTz deadline; /* of the present exchange, or NO_DEADLINE */
-	bool busy;			  /* results are outstanding */
-	bool outdated;		  /* to be closed once outside a transaction */
-	int depth;			  /* remote nesting: 0 idle, 1 in a transaction, more with savepoints */
-	int first_level;	  /* our outermost subtransaction with work in the remote one */
-	bool lost;			  /* the remote transaction died under ours */
-	bool borrowed;		  /* see link_borrow_snapshot */
-	List *epilogue;		  /* see link_after_commit */
+	PGconn *conn;			/* NULL when closed */
+	PGresult *result;		/* the latest, owned here so that errors cannot leak it */
+	char *copy_data;		/* likewise */
+	int timeout;			/* ms for a trivial exchange; 0 for no limit */
+	TimestampTz deadline;	/* of the present exchange, or NO_DEADLINE */
+	bool busy;				/* results are outstanding */
+	bool outdated;			/* to be closed once outside a transaction */
+	int depth;				/* remote nesting: 0 idle, 1 in a transaction, more with savepoints */
+	int first_level;		/* our outermost subtransaction with work in the remote one */
+	const char *date_style; /* as the remote transaction has them; NULL if unknown */
+	const pg_tz *time_zone;
+	bool lost;		/* the remote transaction died under ours */
+	bool borrowed;	/* see link_borrow_snapshot */
+	List *epilogue; /* see link_after_commit */
 } Link;
 
 typedef struct LinkParameters

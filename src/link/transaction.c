@@ -13,6 +13,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#include "base/identity.h"
 #include "link/link.h"
 
 /* How long an abort waits for the peer before it drops the connection. */
@@ -34,7 +35,8 @@ isolation_level(const Link *link)
 	return IsolationUsesXactSnapshot() || link->borrowed ? "REPEATABLE READ" : "READ COMMITTED";
 }
 
-/* Sends "prologue", what brings the remote side to our nesting level, and "greeting". */
+/* Sends "prologue", what brings the remote side to our nesting level and settings, and "greeting".
+ */
 static bool
 try_catch_up(Link *link, const char *prologue, const char *greeting)
 {
@@ -45,16 +47,23 @@ try_catch_up(Link *link, const char *prologue, const char *greeting)
 	if (link->depth == 0)
 	{
 		appendStringInfo(&sql,
-						 "START TRANSACTION ISOLATION LEVEL %s %s; SET LOCAL datestyle = ISO;"
+						 "START TRANSACTION ISOLATION LEVEL %s %s;"
 						 " SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3;"
 						 " SET LOCAL array_nulls = on;",
 						 isolation_level(link),
 						 XactReadOnly && !RecoveryInProgress() ? "READ ONLY" : "");
 		link->depth = 1;
+		link->date_style = NULL;
 		link->first_level = GetCurrentTransactionNestLevel();
 	}
 	while (link->depth < GetCurrentTransactionNestLevel())
 		appendStringInfo(&sql, "SAVEPOINT repl_%d;", ++link->depth);
+	if (link->date_style != iso_date_style() || link->time_zone != session_timezone)
+		appendStringInfo(&sql, "SET LOCAL datestyle = %s; SET LOCAL timezone = %s;",
+						 iso_date_style(),
+						 quote_literal_cstr(pg_get_timezone_name(session_timezone)));
+	link->date_style = iso_date_style();
+	link->time_zone = session_timezone;
 	if (greeting)
 		appendStringInfoString(&sql, greeting);
 	if (sql.len == 0)
@@ -324,7 +333,10 @@ end_subtransaction(Link *link, int level, bool committed)
 	}
 	snprintf(sql, sizeof(sql), "ROLLBACK TO repl_%d; RELEASE repl_%d", level, level);
 	if (!committed)
+	{
 		roll_back(link, sql);
+		link->date_style = NULL;
+	}
 	link->depth = level - 1;
 	link->first_level = Min(link->first_level, link->depth);
 }

@@ -12,6 +12,7 @@
 
 #include "base/catalog.h"
 #include "base/compat.h"
+#include "base/hint.h"
 #include "base/names.h"
 #include "mview/commands.h"
 #include "mview/definition.h"
@@ -100,6 +101,7 @@ find_prebuilt_table(RangeVar *name)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("%s cannot hold a materialized view", relation_sql_name(relid)),
 				errhint("Name an ordinary or partitioned table."));
+	refuse_children(relid);
 	if (mview_find(relid))
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("%s is a materialized view already", relation_sql_name(relid)),
@@ -268,7 +270,15 @@ mview_drop(Oid relid, bool preserve_table, bool cascade)
 		index_drop_row_hash(mview);
 	}
 	else
+	{
+		ErrorHint hint;
+
+		hint_begin(
+			&hint, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+			"Drop those first, or use DROP TABLE ... CASCADE. A view repl.query_N is the stored_query of a materialized view in repl.mviews.");
 		run_command("DROP TABLE %s %s", mview->label, cascade ? "CASCADE" : "");
+		hint_end(&hint);
+	}
 }
 
 Datum

@@ -134,6 +134,7 @@ definition_set(Mview *mview, const char *sql)
 	mview->query_columns = NIL;
 	mview->search_path = pstrdup(namespace_search_path);
 	mview->time_zone = pstrdup(pg_get_timezone_name(session_timezone));
+	mview->date_style = iso_date_style();
 	if (mview->link)
 		mview->remote_query = raw->stmt_len > 0 ? pnstrdup(start, raw->stmt_len) : start;
 	else
@@ -179,6 +180,13 @@ definition_store(Mview *mview)
 	CommandCounterIncrement();
 	identity_restore(saved);
 	mview->new_query = NULL;
+}
+
+/* DROP ... CASCADE of something that a local query used takes the query too. */
+bool
+definition_is_lost(const Mview *mview)
+{
+	return mview->link == NULL && !OidIsValid(catalog_find_relation(stored_query_name(mview)));
 }
 
 /* A copy, not rewritten. */

@@ -32,6 +32,7 @@ mview_request(const Mview *mview, Wish wish, bool follow)
 	return (Request){.wish = wish,
 					 .query = mview->link ? definition_remote_query(mview) : NULL,
 					 .time_zone = mview->time_zone,
+					 .date_style = mview->date_style,
 					 .follow = follow,
 					 .reader = {mview_reader_name(mview), site_name(), mview->label},
 					 .token = mview->position};
@@ -42,8 +43,9 @@ name_view(void *argument)
 {
 	const Mview *mview = argument;
 
-	if (mview->link && mview->query_columns && geterrcode() == ERRCODE_UNDEFINED_COLUMN)
-		errhint("If the master's columns have changed, give the view its query again with "
+	if (mview->link && mview->query_columns &&
+		(geterrcode() == ERRCODE_UNDEFINED_COLUMN || geterrcode() == ERRCODE_UNDEFINED_TABLE))
+		errhint("If the master's tables have changed, give the view its query again with "
 				"repl.alter_mview(..., query => ...).");
 	if (mview->id != 0)
 		errcontext("materialized view %s", mview->label);

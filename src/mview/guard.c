@@ -4,9 +4,12 @@
  */
 #include "postgres.h"
 
+#include "catalog/partition.h"
 #include "catalog/pg_foreign_server.h"
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "base/catalog.h"
@@ -45,21 +48,60 @@ guard_run_truncate(int32 mview, const char *sql)
 	PG_END_TRY();
 }
 
+/*
+ * A parallel pg_restore may create the parent's triggers before it has loaded the
+ * partitions, but creates a partition's own only afterwards.  A view that lacks a
+ * trigger refreshes completely in any case.
+ */
+static bool
+is_being_restored(FunctionCallInfo fcinfo, int32 id)
+{
+	Relation rel = ((TriggerData *) fcinfo->context)->tg_relation;
+	Oid root = RelationGetRelid(rel);
+	ListCell *cell;
+
+	/* The answer holds for the statement, which can only go on if it is yes. */
+	if (fcinfo->flinfo->fn_extra)
+		return true;
+	foreach(cell, rel->rd_rel->relispartition ? get_partition_ancestors(root) : NIL)
+		if (list_member_int(triggers_ids_on(&guard_triggers, lfirst_oid(cell)), id))
+			root = lfirst_oid(cell);
+	if (get_rel_relkind(root) == RELKIND_PARTITIONED_TABLE &&
+		!triggers_intact(&guard_triggers, id, root))
+		fcinfo->flinfo->fn_extra = fcinfo->flinfo;
+	return fcinfo->flinfo->fn_extra != NULL;
+}
+
 Datum
 repl_refuse_write(PG_FUNCTION_ARGS)
 {
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
+	int32 id;
 
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("repl.refuse_write() must be fired by a trigger"));
-	if (being_truncated == 0 || !TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event) ||
-		triggers_id_from_name(&guard_triggers, trigger->tg_trigger->tgname) != being_truncated)
+	id = triggers_id_from_name(&guard_triggers, trigger->tg_trigger->tgname);
+	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) && is_being_restored(fcinfo, id))
+		return PointerGetDatum(trigger->tg_trigtuple);
+	if (!TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event) || id == 0 || id != being_truncated)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("cannot change materialized view %s",
 					   relation_sql_name(RelationGetRelid(trigger->tg_relation))),
 				errhint("Change its master, then call repl.refresh()."));
 	return PointerGetDatum(NULL);
+}
+
+/* A child's rows would show in the view without being its query's. */
+void
+refuse_children(Oid relid)
+{
+	if (get_rel_relkind(relid) == RELKIND_RELATION &&
+		find_inheritance_children(relid, NoLock) != NIL)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("materialized view %s cannot have inheritance children",
+					   relation_sql_name(relid)),
+				errhint("Use a partitioned table with build => 'prebuilt'."));
 }
 
 /* Without its position, the view's next refresh is complete. */
@@ -85,6 +127,9 @@ follow_table_event(const DdlEvent *event, int32 id)
 				"UPDATE repl.mview_data SET table_columns = array_replace(table_columns, $2, $3)"
 				" WHERE id = $1",
 				"itt", id, event->name, event->new_name);
+			break;
+		case DDL_CHILD_ADDED:
+			refuse_children(event->object);
 			break;
 		case DDL_COLUMN_REWRITTEN:
 		case DDL_COLUMN_DROPPED:

@@ -10,6 +10,7 @@
 extern const TriggerFamily guard_triggers;
 
 extern void guard_run_truncate(int32 mview, const char *sql);
+extern void refuse_children(Oid relid);
 extern void mviews_follow_ddl(const List *events);
 
 #endif

@@ -12,6 +12,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/catalog.h"
+#include "base/hint.h"
 #include "base/names.h"
 #include "base/site.h"
 #include "mview/mview.h"
@@ -19,7 +20,7 @@
 #define SELECT_MVIEW                                                                               \
 	"SELECT id, mview, method, prebuilt, query, link, remote_query, search_path, time_zone,"       \
 	" query_columns, table_columns, key_index, position, reads_as::text,"                          \
-	" last_refresh IS NOT NULL FROM repl.mview_data m"
+	" last_refresh IS NOT NULL, date_style, row_count, history FROM repl.mview_data m"
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
 List *mviews_being_refreshed = NIL;
@@ -43,7 +44,10 @@ mview_from_row(CatalogRow row)
 					 .key_index = row_text(row, 11),
 					 .position = row[12].isnull ? NULL : DatumGetUUIDP(row[12].value),
 					 .reads_as = row_text(row, 13),
-					 .populated = DatumGetBool(row[14].value)};
+					 .populated = DatumGetBool(row[14].value),
+					 .date_style = row_text(row, 15),
+					 .row_count = DatumGetInt64(row[16].value),
+					 .restored = !row[17].isnull && DatumGetInt64(row[17].value) != site_history()};
 	if (get_rel_name(mview->relid))
 	{
 		mview->owner = relation_owner(mview->relid);
@@ -90,6 +94,7 @@ Mview *
 mview_lock(Oid relid, LOCKMODE lockmode)
 {
 	char *name = relation_sql_name(relid);
+	ErrorHint hint;
 	List *rows;
 
 	require_relation_owner(relid);
@@ -101,11 +106,15 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 	if (get_rel_name(relid) == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("materialized view %s was dropped", name));
+	hint_begin(
+		&hint, ERRCODE_T_R_SERIALIZATION_FAILURE,
+		psprintf("Another transaction has refreshed or changed %s; run this one again.", name));
 	rows = catalog_query_at(GetTransactionSnapshot(), SELECT_MVIEW " WHERE mview = $1 FOR UPDATE",
 							"o", relid);
 	if (rows == NIL && mview_find(relid))
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("materialized view %s is newer than this transaction's snapshot", name));
+	hint_end(&hint);
 	if (rows == NIL)
 		report_not_a_view(relid);
 	return mview_from_row(linitial(rows));
@@ -158,10 +167,11 @@ mview_save(const Mview *mview)
 	catalog_query(
 		"UPDATE repl.mview_data SET method = $2, query = $3, link = $4, remote_query = $5,"
 		" search_path = $6, time_zone = $7, query_columns = $8, table_columns = $9,"
-		" key_index = $10, position = $11, reads_as = $12 WHERE id = $1",
-		"ittttttTTtut", mview->id, method_names[mview->method], mview->query, mview->link,
+		" key_index = $10, position = $11, reads_as = $12, date_style = $13 WHERE id = $1",
+		"ittttttTTtutt", mview->id, method_names[mview->method], mview->query, mview->link,
 		mview->remote_query, mview->search_path, mview->time_zone, mview->query_columns,
-		mview->table_columns, mview->key_index, mview->position, mview->reads_as);
+		mview->table_columns, mview->key_index, mview->position, mview->reads_as,
+		mview->date_style);
 }
 
 void
@@ -196,6 +206,7 @@ mview_assume_owner(const Mview *mview)
 	setting_pin("search_path",
 				psprintf("%s%spg_temp", mview->search_path, mview->search_path[0] ? ", " : ""));
 	setting_pin("timezone", mview->time_zone);
+	setting_pin("datestyle", mview->date_style);
 	settings_pin_text_formats();
 	return saved;
 }

@@ -36,12 +36,15 @@ typedef struct Mview
 	const char *remote_query;
 	const char *search_path;
 	const char *time_zone;
+	const char *date_style;
 	List *query_columns;
 	List *table_columns;
 	const char *key_index;
 	pg_uuid_t *position;
 	const char *reads_as;
 	bool populated;
+	int64 row_count;
+	bool restored;	  /* from a dump, since its last refresh */
 	Query *new_query; /* a local query that is not stored yet */
 } Mview;
 

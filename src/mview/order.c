@@ -78,7 +78,7 @@ staleness(const Mview *mview)
 	bool stale = false;
 	Log log;
 
-	if (!mview->populated && !mview->prebuilt)
+	if ((!mview->populated && !mview->prebuilt) || definition_is_lost(mview))
 		return "unusable";
 	if (mview->link)
 		return "undefined";
@@ -119,7 +119,11 @@ mviews_that_may_be_stale(void)
 
 		foreach(read, definition_mviews_read(mview))
 			may_be_stale |= list_member_oid(stale, lfirst_oid(read));
-		if (may_be_stale)
+		if (definition_is_lost(mview))
+			ereport(WARNING, errcode(ERRCODE_UNDEFINED_OBJECT),
+					errmsg("skipping materialized view %s, whose query was dropped", mview->label),
+					errhint("Give it again with repl.alter_mview(..., query => ...)."));
+		else if (may_be_stale)
 			stale = lappend_oid(stale, mview->relid);
 	}
 	return stale;

@@ -122,12 +122,12 @@ plain_receive(const RemoteMaster *master, const Request *request, Sink *sink)
 	if (request->wish != WISH_COMPLETE)
 		answer.note =
 			answer.whole ? master->obstacle : psprintf("%s. %s", master->obstacle, master->cure);
-	(void) link_run(link,
-					psprintf("SET LOCAL timezone = %s", quote_literal_cstr(request->time_zone)));
+
+	/* This gives the remote side the view's settings. */
+	link = link_open(NameStr(link->name), NULL);
 	answer.layout = describe(link, request->query);
 	sink->answer(sink, &answer);
 	if (answer.whole)
 		receive_rows(link, answer.layout, request->query, sink);
-	(void) link_run(link, "SET LOCAL timezone TO DEFAULT");
 	sink->end(sink);
 }

@@ -37,6 +37,7 @@ requests_write(StringInfo out, const List *requests)
 		write_number(out, request->wish);
 		write_string(out, request->query, encoding);
 		write_string(out, request->time_zone, encoding);
+		write_string(out, request->date_style, encoding);
 		write_byte(out, request->follow);
 		write_string(out, request->reader.name, encoding);
 		write_string(out, request->reader.site, encoding);
@@ -58,6 +59,7 @@ requests_read(ByteReader *in, int *encoding)
 		request->wish = read_number_up_to(in, WISH_FAST);
 		request->query = read_string(in, *encoding);
 		request->time_zone = read_string(in, *encoding);
+		request->date_style = read_string(in, *encoding);
 		request->follow = read_byte(in) != 0;
 		request->reader.name = read_string(in, *encoding);
 		request->reader.site = read_string(in, *encoding);

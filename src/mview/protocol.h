@@ -27,8 +27,9 @@ typedef enum Wish
 typedef struct Request
 {
 	Wish wish;
-	const char *query; /* these two only over a link */
+	const char *query; /* these three only over a link */
 	const char *time_zone;
+	const char *date_style;
 	bool follow; /* become or stay a reader, if possible */
 	ReaderName reader;
 	const pg_uuid_t *token; /* the view's position, if any */

@@ -176,9 +176,11 @@ take_end(Sink *sink)
 	Receiver *receiver = (Receiver *) sink;
 	int64 truncated = receiver->counts.deleted;
 
-	if (receiver->diff)
-		diff_end(receiver->diff, write_difference, receiver->writer);
+	if (receiver->answer.whole)
+		receiver->mview->row_count =
+			receiver->diff ? diff_end(receiver->diff, write_difference, receiver->writer) : 0;
 	receiver->counts = writer_end(receiver->writer);
+	receiver->mview->row_count += receiver->counts.inserted - receiver->counts.deleted;
 	receiver->counts.deleted += truncated;
 	target_close(receiver->target);
 	MemoryContextDelete(receiver->context);

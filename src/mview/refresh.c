@@ -14,11 +14,14 @@
 #include "utils/timestamp.h"
 
 #include "base/catalog.h"
+#include "base/hint.h"
 #include "base/names.h"
+#include "base/site.h"
 #include "mview/fetch.h"
 #include "mview/guard.h"
 #include "mview/refresh.h"
 #include "mview/source.h"
+#include "mview/table.h"
 
 /* How many of a view's refreshes repl.refresh_history keeps. */
 #define HISTORY_LENGTH 100
@@ -56,6 +59,10 @@ reason_to_distrust(const Mview *mview)
 			return "the view is unlogged, and so can lose rows unnoticed";
 	if (!mview_follows_log(mview))
 		return "a view whose method is complete does not read the log";
+	if (mview->reads_as && !mview->position)
+		return "the view's table, its partitions or its triggers were altered";
+	if (mview->restored && mview->position && table_count_rows(mview) != mview->row_count)
+		return "not all of the view's rows were restored";
 	return NULL;
 }
 
@@ -119,17 +126,17 @@ record_refresh(const Refresh *refresh)
 
 	catalog_query(
 		"WITH m AS ("
-		"  UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4,"
-		"   last_refresh = $5, last_method = $7, refreshes = refreshes + 1"
+		"  UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4, row_count = $12,"
+		"   history = $13, last_refresh = $5, last_method = $7, refreshes = refreshes + 1"
 		"  WHERE id = $1 RETURNING refreshes)"
 		" INSERT INTO repl.refresh_data"
-		" SELECT $1, refreshes % " CppAsString2(
-			HISTORY_LENGTH) ", $5, $6, $7, $8, $9, $10, $11 FROM m"
-							" ON CONFLICT (mview, slot) DO UPDATE SET started = $5, duration = $6, method = $7,"
-							"  inserted = $8, updated = $9, deleted = $10, reason = $11",
-		"iuttddtlllt", mview->id, mview->position, mview->reads_as, mview->key_index,
+		" SELECT $1, refreshes % $14, $5, $6, $7, $8, $9, $10, $11 FROM m"
+		" ON CONFLICT (mview, slot) DO UPDATE SET started = $5, duration = $6, method = $7,"
+		"  inserted = $8, updated = $9, deleted = $10, reason = $11",
+		"iuttddtllltlli", mview->id, mview->position, mview->reads_as, mview->key_index,
 		TIMESTAMPTZOID, TimestampTzGetDatum(refresh->started), INTERVALOID, refresh->duration,
-		method_used(refresh), counts.inserted, counts.updated, counts.deleted, refresh->reason);
+		method_used(refresh), counts.inserted, counts.updated, counts.deleted, refresh->reason,
+		mview->row_count, site_history(), HISTORY_LENGTH);
 }
 
 static void
@@ -170,8 +177,12 @@ run_refreshes(const List *refreshes)
 	{
 		Refresh *refresh = lfirst(cell);
 		SavedIdentity saved = mview_assume_owner(refresh->fetch.mview);
+		ErrorHint hint;
 
+		hint_begin(&hint, ERRCODE_FOREIGN_KEY_VIOLATION,
+				   "Refresh views that foreign keys join as one list.");
 		checks_run(refresh->receiver.foreign_keys);
+		hint_end(&hint);
 		identity_restore(saved);
 		if (refresh->reason == NULL)
 			refresh->reason = refresh->receiver.answer.note;

@@ -81,6 +81,7 @@ pin_settings(const Request *request)
 {
 	int level = NewGUCNestLevel();
 
+	setting_pin("datestyle", request->date_style);
 	settings_pin_text_formats();
 	setting_pin("timezone", request->time_zone);
 	return level;

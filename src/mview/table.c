@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "catalog/heap.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/scansup.h"
@@ -20,6 +21,7 @@
 
 #include "apply/target.h"
 #include "base/catalog.h"
+#include "base/hint.h"
 #include "base/names.h"
 #include "base/triggers.h"
 #include "link/reference.h"
@@ -67,6 +69,11 @@ mview_column_definitions(const Mview *mview, const Answer *description)
 					errmsg("the query of materialized view %s has two columns named \"%s\"",
 						   mview->label, column->name),
 					errhint("Give one of them another name with AS."));
+		if (get_typtype(layout_column_type(column)) == TYPTYPE_PSEUDO)
+			ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+					errmsg("column \"%s\" of materialized view %s has pseudo-type %s", column->name,
+						   mview->label, column->type_name),
+					errhint("Cast it to a named type, or to text."));
 		if (mview->link)
 			columns = lappend(columns, makeColumnDef(column->name, layout_column_type(column),
 													 column->typmod, InvalidOid));
@@ -122,6 +129,7 @@ table_create(RangeVar *name, List *columns, const char *tablespace, const char *
 	CreateStmt *create = makeNode(CreateStmt);
 	PlannedStmt *statement = makeNode(PlannedStmt);
 	Oid schema = RangeVarGetCreationNamespace(name);
+	ErrorHint hint;
 
 	create->relation = makeRangeVar(get_namespace_name(schema), name->relname, -1);
 	create->tableElts = columns;
@@ -134,8 +142,10 @@ table_create(RangeVar *name, List *columns, const char *tablespace, const char *
 	statement->commandType = CMD_UTILITY;
 	statement->utilityStmt = (Node *) create;
 	statement->stmt_location = -1;
+	hint_begin(&hint, ERRCODE_DUPLICATE_COLUMN, "Give the query's column another name with AS.");
 	ProcessUtility(statement, "CREATE TABLE", false, PROCESS_UTILITY_QUERY, NULL, NULL,
 				   None_Receiver, NULL);
+	hint_end(&hint);
 	CommandCounterIncrement();
 	return get_relname_relid(name->relname, schema);
 }
@@ -262,10 +272,30 @@ table_retype(const Mview *mview, const Layout *layout, const List *columns)
 		const LayoutColumn *column = &layout->columns[lfirst_int(cell)];
 		const char *name = quote_identifier(list_nth(mview->table_columns, lfirst_int(cell)));
 		char *type = type_sql(layout_column_type(column), column->typmod);
+		ErrorHint hint;
 
+		ereport(NOTICE,
+				errmsg("column %s of %s takes its query's type, %s", name, mview->label, type));
+		hint_begin(
+			&hint, ANY_ERROR,
+			psprintf(
+				"The query now gives column %s the type %s. Drop what depends on the column, or cast it to the old type with repl.alter_mview(..., query => ...).",
+				name, type));
 		run_command("ALTER TABLE %s ALTER COLUMN %s TYPE %s USING %s::pg_catalog.text::%s",
 					mview->label, name, type, name, type);
+		hint_end(&hint);
 	}
+}
+
+int64
+table_count_rows(const Mview *mview)
+{
+	Target *target = target_open(mview->relid, AccessShareLock, &(Layout){0}, NIL, &(RowKey){0},
+								 GetLatestSnapshot());
+	int64 rows = target_count_rows(target, PG_INT64_MAX);
+
+	target_close(target);
+	return rows;
 }
 
 /* Sets how many rows went.  False if another table's foreign key prevents it. */
@@ -273,17 +303,12 @@ bool
 table_truncate(const Mview *mview, int64 *rows)
 {
 	bool partitioned = get_rel_relkind(mview->relid) == RELKIND_PARTITIONED_TABLE;
-	Target *target;
 	int level;
 
 	if (heap_truncate_find_FKs(partition_tree(mview->relid, AccessShareLock)) != NIL)
 		return false;
 	LockRelationOid(mview->relid, AccessExclusiveLock);
-	target = target_open(mview->relid, AccessExclusiveLock, &(Layout){0}, NIL, &(RowKey){0},
-						 GetLatestSnapshot());
-	*rows = target_count_rows(target, PG_INT64_MAX);
-	target_close(target);
-
+	*rows = table_count_rows(mview);
 	level = NewGUCNestLevel();
 	setting_pin("session_replication_role", "replica");
 	guard_run_truncate(mview->id,

@@ -16,6 +16,7 @@ extern Oid table_create(RangeVar *name, List *columns, const char *tablespace, c
 extern void table_reshape(const Mview *mview, const List *old_names, const List *columns);
 extern List *table_mismatched_columns(const Mview *mview, const Layout *layout);
 extern void table_retype(const Mview *mview, const Layout *layout, const List *columns);
+extern int64 table_count_rows(const Mview *mview);
 extern bool table_truncate(const Mview *mview, int64 *rows);
 
 /* index.c */
