@@ -326,7 +326,8 @@ CREATE EVENT TRIGGER repl_ddl_start ON ddl_command_start
     EXECUTE FUNCTION repl.follow_ddl();
 CREATE EVENT TRIGGER repl_ddl_end ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
-                 'ALTER SERVER', 'CREATE SCHEMA', 'CREATE TABLE', 'CREATE TRIGGER')
+                 'ALTER SERVER', 'ALTER TRIGGER',
+                 'CREATE SCHEMA', 'CREATE TABLE', 'CREATE TRIGGER')
     EXECUTE FUNCTION repl.follow_ddl();
 CREATE EVENT TRIGGER repl_drop ON sql_drop
     EXECUTE FUNCTION repl.follow_ddl();

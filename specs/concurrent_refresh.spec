@@ -57,6 +57,7 @@ permutation a_begin a_fast b_same a_rollback differences
 permutation a_begin a_fast b_both a_both a_commit differences
 permutation b_old a_fast b_same b_commit differences
 permutation a_begin a_drop b_same a_commit
+permutation a_begin a_fast b_same a_reload a_commit differences
 
 # Readers see the old rows until the commit; only a reload makes them wait.
 permutation a_begin a_fast b_read a_commit b_read

@@ -21,6 +21,8 @@ step a_write { BEGIN; INSERT INTO t VALUES (2, 2); }
 step a_update { BEGIN; UPDATE t SET id = 5; }
 step a_old { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t; }
 step a_more { INSERT INTO t VALUES (3, 3); }
+step a_child { CREATE TABLE other () INHERITS (t); INSERT INTO other VALUES (7, 7); }
+step a_no_child { DROP TABLE other; }
 step a_commit { COMMIT; }
 
 session b
@@ -48,3 +50,6 @@ permutation log a_old create a_more a_commit fast differences
 
 # A write while the view is still uncommitted.
 permutation log begin create a_more commit fast differences
+
+# The query comes to mean something else while its creator waits, and then changes back.
+permutation log a_write create a_child a_commit a_no_child force differences

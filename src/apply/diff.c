@@ -113,8 +113,7 @@ diff_begin(Target *target, int kilobytes)
 							  ALLOCSET_DEFAULT_INITSIZE, (Size) 256 * 1024);
 	diff->waiting_limit = (Size) kilobytes * 1024 / 2;
 	start_waiting_table(diff);
-	diff->leftovers =
-		sorter_create(target->key.count > 0 ? target->key.count : target->width, kilobytes / 2);
+	diff->leftovers = sorter_create(target_identity_width(target), kilobytes / 2);
 	return diff;
 }
 

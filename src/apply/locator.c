@@ -196,16 +196,18 @@ values_are_same(Codec *codec, Datum a, Datum b)
 	return both.len == 2 * half && memcmp(both.data, both.data + half, half) == 0;
 }
 
+/* In the key, or without one in all fields.  The index may take other values for equal. */
 static bool
 rows_are_same(Target *target, const TupleTableSlot *a, const TupleTableSlot *b)
 {
-	for (int i = 0; i < target->width; i++)
+	for (int i = 0; i < target_identity_width(target); i++)
 	{
-		int index = target->attnums[i] - 1;
+		int field = target_identity_field(target, i);
+		int index = target->attnums[field] - 1;
 
 		if (a->tts_isnull[index] != b->tts_isnull[index] ||
 			(!a->tts_isnull[index] &&
-			 !values_are_same(&target->codecs[i], a->tts_values[index], b->tts_values[index])))
+			 !values_are_same(&target->codecs[field], a->tts_values[index], b->tts_values[index])))
 			return false;
 	}
 	return true;
@@ -238,8 +240,7 @@ locator_next(Locator *locator)
 			if (--locator->leaves_left >= 0)
 				start_leaf(locator);
 		}
-		else if (target->key.count > 0 ||
-				 rows_are_same(target, locator->sought,
+		else if (rows_are_same(target, locator->sought,
 							   target_found_row(target, &target->leaves[locator->leaf])))
 			return locator->leaf;
 	}

@@ -98,6 +98,9 @@ select_triggers(Store *store)
 		firing->trig_update_after_row |= !before && TRIGGER_FOR_UPDATE(trigger->tgtype);
 		firing->trig_delete_after_row |= !before && TRIGGER_FOR_DELETE(trigger->tgtype);
 		trigger->tgenabled = TRIGGER_FIRES_ALWAYS;
+
+		/* Left to the executor, a function's cache would land in our per-row memory. */
+		fmgr_info(trigger->tgfoid, &store->info->ri_TrigFunctions[firing->numtriggers]);
 		firing->triggers = all->triggers;
 		firing->triggers[firing->numtriggers++] = *trigger;
 	}

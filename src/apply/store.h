@@ -17,8 +17,9 @@ typedef struct WriteOptions
 {
 	bool load;				 /* the caller has emptied the table, and rebuilds its indexes */
 	bool triggers_may_query; /* the table, whose indexes must then keep up */
-	Oid skipped_trigger;	 /* the function of triggers that are not to fire */
-	Checks *foreign_keys;	 /* receives the checks that the caller is to run */
+	bool check_domains;
+	Oid skipped_trigger;  /* the function of triggers that are not to fire */
+	Checks *foreign_keys; /* receives the checks that the caller is to run */
 } WriteOptions;
 
 /* What the stores of one target share. */

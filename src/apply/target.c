@@ -128,16 +128,15 @@ target_field_number(const Target *target, AttrNumber attnum)
 	return -1;
 }
 
-/* The leaf's columns that the key goes to or, without a key, that any field does. */
+/* The leaf's columns that identify a row. */
 Bitmapset *
 target_identity_columns(const Target *target, const Leaf *leaf)
 {
-	bool by_key = target->key.count > 0;
 	Bitmapset *columns = NULL;
 
-	for (int i = 0; i < (by_key ? target->key.count : target->width); i++)
+	for (int i = 0; i < target_identity_width(target); i++)
 	{
-		AttrNumber attnum = target->attnums[by_key ? target->key.columns[i] : i];
+		AttrNumber attnum = target->attnums[target_identity_field(target, i)];
 
 		columns =
 			bms_add_member(columns, leaf->to_root ? leaf->to_root->attnums[attnum - 1] : attnum);

@@ -42,6 +42,19 @@ typedef struct Target
 	TupleTableSlot *root_row; /* for target_found_row */
 } Target;
 
+/* The fields that identify a row are the key's or, without a key, all. */
+static inline int
+target_identity_width(const Target *target)
+{
+	return target->key.count > 0 ? target->key.count : target->width;
+}
+
+static inline int
+target_identity_field(const Target *target, int number)
+{
+	return target->key.count > 0 ? target->key.columns[number] : number;
+}
+
 extern Target *target_open(Oid relid, LOCKMODE lockmode, const Layout *layout,
 						   const List *column_names, const RowKey *key, Snapshot snapshot);
 extern void target_close(Target *target);

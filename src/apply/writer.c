@@ -9,6 +9,7 @@
 #include "executor/execPartition.h"
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
 
@@ -18,6 +19,13 @@
 #include "base/names.h"
 
 #define MAX_BATCH_BYTES (64 * 1024)
+
+typedef struct DomainColumn
+{
+	int index;
+	Oid type;
+	void *cache;
+} DomainColumn;
 
 struct Writer
 {
@@ -29,6 +37,8 @@ struct Writer
 	TupleTableSlot *sought; /* both with the root's columns */
 	TupleTableSlot *row;
 	ExprState **defaults; /* for columns that no field goes to; NULL if none has one */
+
+	List *domains; /* DomainColumn, those to be checked */
 
 	/* For a partitioned target. */
 	ModifyTableState *modify;
@@ -62,6 +72,36 @@ prepare_defaults(Writer *writer)
 		if (writer->defaults == NULL)
 			writer->defaults = palloc0(RelationGetNumberOfAttributes(root) * sizeof(ExprState *));
 		writer->defaults[attnum - 1] = ExecPrepareExpr((Expr *) expression, writer->estate);
+	}
+}
+
+static void
+prepare_domains(Writer *writer)
+{
+	const Target *target = writer->target;
+
+	for (int i = 0; i < target->width; i++)
+	{
+		DomainColumn column = {target->attnums[i] - 1};
+
+		column.type = TupleDescAttr(RelationGetDescr(target->root), column.index)->atttypid;
+		if (column.type != target->codecs[i].type)
+			writer->domains =
+				lappend(writer->domains, memcpy(palloc(sizeof(column)), &column, sizeof(column)));
+	}
+}
+
+static void
+check_domains(const Writer *writer)
+{
+	ListCell *cell;
+
+	foreach(cell, writer->domains)
+	{
+		DomainColumn *column = lfirst(cell);
+
+		domain_check(writer->row->tts_values[column->index], writer->row->tts_isnull[column->index],
+					 column->type, &column->cache, writer->estate->es_query_cxt);
 	}
 }
 
@@ -127,6 +167,8 @@ writer_begin(Target *target, WriteOptions options)
 	writer->sought = ExecInitExtraTupleSlot(estate, RelationGetDescr(target->root), &TTSOpsVirtual);
 	writer->row = ExecInitExtraTupleSlot(estate, RelationGetDescr(target->root), &TTSOpsVirtual);
 	prepare_defaults(writer);
+	if (options.check_domains)
+		prepare_domains(writer);
 	if (target->root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
 		prepare_routing(writer);
 	MemoryContextSwitchTo(caller);
@@ -147,10 +189,9 @@ writer_can_insert_in_parallel_mode(Writer *writer)
 {
 	(void) GetCurrentTransactionId();
 	for (int i = 0; i < writer->target->width; i++)
-		if (OidIsValid(writer->target->codecs[i].domain) ||
-			writer->target->codecs[i].form == FORM_TEXT)
+		if (!writer->target->codecs[i].portable)
 			return false;
-	return writer->routing == NULL && writer->defaults == NULL &&
+	return writer->routing == NULL && writer->defaults == NULL && writer->domains == NIL &&
 		   !store_runs_user_code(store_of(writer, 0));
 }
 
@@ -223,6 +264,7 @@ insert_image(Writer *writer, const Field *image)
 		if (writer->defaults[i])
 			row->tts_values[i] = ExecEvalExpr(
 				writer->defaults[i], GetPerTupleExprContext(writer->estate), &row->tts_isnull[i]);
+	check_domains(writer);
 	writer->counts.inserted += insert_row(writer);
 }
 
@@ -255,6 +297,8 @@ overlay_image(Writer *writer, const TupleTableSlot *old, const Field *image)
 		changed = true;
 	}
 	ExecStoreVirtualTuple(row);
+	if (changed)
+		check_domains(writer);
 	return changed;
 }
 

@@ -73,6 +73,9 @@ read_subcommand(List **events, Oid relid, const AlterTableCmd *command)
 		case AT_AddInherit:
 			add_child_event(events, castNode(RangeVar, command->def));
 			break;
+#if PG_VERSION_NUM < 160000
+		case AT_DropColumnRecurse:
+#endif
 		case AT_DropColumn:
 			add_event(events, DDL_COLUMN_DROPPED, relid, command->name);
 			break;
@@ -103,6 +106,23 @@ read_subcommand(List **events, Oid relid, const AlterTableCmd *command)
 }
 
 static void
+read_rename(List **events, const RenameStmt *rename, Oid object)
+{
+	if (rename->renameType == OBJECT_COLUMN)
+		add_event(events, DDL_COLUMN_RENAMED, object, rename->subname)->new_name = rename->newname;
+	else if (rename->renameType == OBJECT_FOREIGN_SERVER)
+		add_event(events, DDL_SERVER_RENAMED, object, strVal(rename->object))->new_name =
+			rename->newname;
+	else if (rename->renameType == OBJECT_TRIGGER)
+	{
+		Oid table = RangeVarGetRelid(rename->relation, NoLock, true);
+
+		add_event(events, DDL_TRIGGER_WEAKENED, table, rename->subname);
+		add_event(events, DDL_TRIGGER_WEAKENED, table, rename->newname);
+	}
+}
+
+static void
 read_simple_command(List **events, Node *statement, Oid object)
 {
 	ListCell *cell;
@@ -115,13 +135,8 @@ read_simple_command(List **events, Node *statement, Oid object)
 			add_child_event(events, lfirst(cell));
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)
 		add_event(events, DDL_TYPE_CHANGED, object, NULL);
-	else if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_COLUMN)
-		add_event(events, DDL_COLUMN_RENAMED, object, ((RenameStmt *) statement)->subname)
-			->new_name = ((RenameStmt *) statement)->newname;
-	else if (IsA(statement, RenameStmt) &&
-			 ((RenameStmt *) statement)->renameType == OBJECT_FOREIGN_SERVER)
-		add_event(events, DDL_SERVER_RENAMED, object, strVal(((RenameStmt *) statement)->object))
-			->new_name = ((RenameStmt *) statement)->newname;
+	else if (IsA(statement, RenameStmt))
+		read_rename(events, (RenameStmt *) statement, object);
 	else if (IsA(statement, CreateTrigStmt))
 	{
 		CreateTrigStmt *create = (CreateTrigStmt *) statement;

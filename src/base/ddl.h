@@ -19,7 +19,7 @@ typedef enum DdlKind
 	DDL_COLUMN_DROPPED,
 	DDL_KEY_ADDED,
 	DDL_PERSISTENCE_CHANGED,
-	DDL_TRIGGER_WEAKENED, /* disabled or replaced */
+	DDL_TRIGGER_WEAKENED, /* disabled, renamed or replaced */
 	DDL_TRIGGER_RESTORED, /* created or enabled */
 	DDL_TRIGGER_DROPPED,
 	DDL_TABLE_DROPPED,

@@ -54,13 +54,12 @@ triggers_id_from_name(const TriggerFamily *family, const char *name)
 }
 
 static TriggerState
-judge_trigger(const Trigger *trigger, const TriggerFamily *family, int32 id, bool row)
+judge_trigger(const Trigger *trigger, const TriggerFamily *family, bool row)
 {
 	int events = row ? ROW_EVENTS | TRIGGER_TYPE_ROW : TRIGGER_TYPE_TRUNCATE;
 
 	if (trigger->tgfoid != catalog_function(family->function) || trigger->tgqual ||
-		trigger->tgnattr > 0 || trigger->tgdeferrable || (trigger->tgtype & events) != events ||
-		trigger->tgnargs != 1 || strtol(trigger->tgargs[0], NULL, 10) != id)
+		trigger->tgnattr > 0 || trigger->tgdeferrable || (trigger->tgtype & events) != events)
 		return STATE_ALTERED;
 	if (trigger->tgenabled == TRIGGER_DISABLED)
 		return STATE_DISABLED;
@@ -76,7 +75,7 @@ trigger_state(const TriggerFamily *family, int32 id, Oid relid, bool row)
 
 	for (int i = 0; rel->trigdesc && i < rel->trigdesc->numtriggers; i++)
 		if (strcmp(rel->trigdesc->triggers[i].tgname, name) == 0)
-			state = judge_trigger(&rel->trigdesc->triggers[i], family, id, row);
+			state = judge_trigger(&rel->trigdesc->triggers[i], family, row);
 	table_close(rel, NoLock);
 	return state;
 }
@@ -94,10 +93,10 @@ ensure_trigger(const TriggerFamily *family, int32 id, Oid relid, bool row, const
 	TriggerState state = trigger_state(family, id, relid, row);
 
 	if (state <= STATE_ALTERED)
-		catalog_command("CREATE %s TRIGGER %s %s ON %s FOR EACH %s EXECUTE FUNCTION repl.%s(%d)",
+		catalog_command("CREATE %s TRIGGER %s %s ON %s FOR EACH %s EXECUTE FUNCTION repl.%s()",
 						state == STATE_ALTERED ? "OR REPLACE" : "", trigger_name(family, id, row),
 						events, relation_sql_name(relid), row ? "ROW" : "STATEMENT",
-						family->function, id);
+						family->function);
 	if (trigger_state(family, id, relid, row) != STATE_INTACT)
 		enable_always(family, id, relid, row);
 }

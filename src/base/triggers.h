@@ -4,7 +4,7 @@
  *
  * An object with ID N has a row trigger named <prefix>N, which the server
  * clones to partitions, and a statement trigger <prefix>N_stmt, which we do.
- * Both get N as their argument and fire whatever the replication role.
+ * Both fire whatever the replication role.
  */
 #ifndef REPL_TRIGGERS_H
 #define REPL_TRIGGERS_H

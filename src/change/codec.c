@@ -122,8 +122,6 @@ codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding)
 	bool varlena;
 
 	codec->type = getBaseTypeAndTypmod(type, &typmod);
-	codec->domain = codec->type == type ? InvalidOid : type;
-	codec->domain_cache = NULL;
 	codec->typmod = typmod;
 	codec->encoding = encoding;
 	codec->form = binary ? binary_form(codec->type) : FORM_TEXT;
@@ -356,7 +354,5 @@ codec_decode(Codec *codec, Field field, bool *isnull)
 	*isnull = field.length == FIELD_NULL;
 	if (!*isnull)
 		value = decode_value(codec, field);
-	if (OidIsValid(codec->domain))
-		domain_check(value, *isnull, codec->domain, &codec->domain_cache, codec->input.fn_mcxt);
 	return value;
 }

@@ -26,8 +26,7 @@ typedef enum CodecForm
 typedef struct Codec
 {
 	CodecForm form;
-	Oid type;	/* the base type */
-	Oid domain; /* or InvalidOid */
+	Oid type; /* the base type: domains are not checked */
 	int32 typmod;
 	int16 typlen;
 	bool typbyval;
@@ -36,7 +35,6 @@ typedef struct Codec
 	Oid ioparam;
 	FmgrInfo output;
 	FmgrInfo input;
-	void *domain_cache;
 } Codec;
 
 extern List *type_components(Oid type);

@@ -101,6 +101,7 @@ repl_exec(PG_FUNCTION_ARGS)
 	PGresult *result;
 	int64 rows = 0;
 
+	link->executed = true;
 	while ((result = link_receive(link)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -32,6 +32,7 @@ typedef struct Link
 	int first_level;		/* our outermost subtransaction with work in the remote one */
 	const char *date_style; /* as the remote transaction has them; NULL if unknown */
 	const pg_tz *time_zone;
+	bool executed;	/* repl.exec() has run in the remote transaction */
 	bool lost;		/* the remote transaction died under ours */
 	bool borrowed;	/* see link_borrow_snapshot */
 	List *epilogue; /* see link_after_commit */

@@ -53,6 +53,7 @@ try_catch_up(Link *link, const char *prologue, const char *greeting)
 						 isolation_level(link),
 						 XactReadOnly && !RecoveryInProgress() ? "READ ONLY" : "");
 		link->depth = 1;
+		link->executed = false;
 		link->date_style = NULL;
 		link->first_level = GetCurrentTransactionNestLevel();
 	}

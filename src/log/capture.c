@@ -15,7 +15,6 @@
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "storage/bufmgr.h"
-#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -27,6 +26,7 @@
 #include "change/codec.h"
 #include "change/layout.h"
 #include "log/buffer.h"
+#include "log/definition.h"
 
 PG_FUNCTION_INFO_V1(repl_capture);
 
@@ -75,14 +75,13 @@ invalidate_captures(Datum unused, Oid relid)
 			capture->valid = false;
 }
 
-/* Anyone can attach our function to a table, so its argument proves nothing. */
+/* Anyone can attach our function to a table, so the trigger's name proves nothing. */
 static bool
 find_log(const TriggerData *trigger, Log *log)
 {
 	Oid relid = RelationGetRelid(trigger->tg_relation);
 
-	if (trigger->tg_trigger->tgnargs != 1 ||
-		!log_by_id(pg_strtoint32(trigger->tg_trigger->tgargs[0]), log))
+	if (!log_by_id(triggers_id_from_name(&capture_triggers, trigger->tg_trigger->tgname), log))
 		return false;
 	return log->master == relid || (trigger->tg_relation->rd_rel->relispartition &&
 									list_member_oid(get_partition_ancestors(relid), log->master));
@@ -144,26 +143,50 @@ build_capture(Capture *capture, const TriggerData *trigger)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Among them are those of dropped tables. */
+static void
+forget_invalid_captures(void)
+{
+	HASH_SEQ_STATUS scan;
+	Capture *capture;
+
+	hash_seq_init(&scan, captures);
+	while ((capture = hash_seq_search(&scan)) != NULL)
+	{
+		if (capture->valid)
+			continue;
+		if (capture->context)
+			MemoryContextDelete(capture->context);
+		(void) hash_search(captures, &capture->trigger, HASH_REMOVE, NULL);
+	}
+}
+
+static Capture *
+capture_entry(Oid trigger)
+{
+	Capture *capture;
+
+	if (captures == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(Capture)};
+
+		captures = hash_create("repl captures", 64, &control, HASH_ELEM | HASH_BLOBS);
+		CacheRegisterRelcacheCallback(invalidate_captures, 0);
+	}
+	capture = hash_search(captures, &trigger, HASH_FIND, NULL);
+	if (capture)
+		return capture;
+	forget_invalid_captures();
+	capture = hash_search(captures, &trigger, HASH_ENTER, NULL);
+	*capture = (Capture){.trigger = trigger};
+	return capture;
+}
+
 static Capture *
 get_capture(const TriggerData *trigger)
 {
-	static Capture *capture;
+	Capture *capture = capture_entry(trigger->tg_trigger->tgoid);
 
-	if (capture == NULL || capture->trigger != trigger->tg_trigger->tgoid)
-	{
-		bool found;
-
-		if (captures == NULL)
-		{
-			HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(Capture)};
-
-			captures = hash_create("repl captures", 64, &control, HASH_ELEM | HASH_BLOBS);
-			CacheRegisterRelcacheCallback(invalidate_captures, 0);
-		}
-		capture = hash_search(captures, &trigger->tg_trigger->tgoid, HASH_ENTER, &found);
-		if (!found)
-			*capture = (Capture){.trigger = trigger->tg_trigger->tgoid};
-	}
 	if (!capture->valid ||
 		(capture->only_generation && capture->only_generation != buffer_generation))
 	{

@@ -77,7 +77,6 @@ input_fields(const Shape *shape, void *expression)
 	return fields;
 }
 
-/* The table's constraints on a domain are not ours to check again. */
 static void
 prepare_inputs(Delta *delta, const Shape *shape)
 {
@@ -94,9 +93,8 @@ prepare_inputs(Delta *delta, const Shape *shape)
 	{
 		const LayoutColumn *column = &delta->input->columns[i];
 
-		codec_init(&delta->input_codecs[i],
-				   getBaseType(TupleDescAttr(desc, column->id - 1)->atttypid), column->typmod,
-				   column->binary, delta->input->encoding);
+		codec_init(&delta->input_codecs[i], TupleDescAttr(desc, column->id - 1)->atttypid,
+				   column->typmod, column->binary, delta->input->encoding);
 	}
 	delta->filter = ExecInitQual(shape->conditions, NULL);
 	delta->filter_inputs = input_fields(shape, shape->conditions);

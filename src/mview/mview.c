@@ -86,9 +86,9 @@ mview_lookup(Oid relid)
 }
 
 /*
- * The same, but keeping other refreshes and changes out until we commit.  The
- * lock on the entry does that, which hinders neither readers nor vacuum.  A
- * snapshot from before the latest refresh gets a serialization failure.
+ * The same, but keeping other refreshes and changes out until we commit,
+ * with locks that hinder neither readers nor vacuum.  A snapshot from before the latest refresh
+ * gets a serialization failure.
  */
 Mview *
 mview_lock(Oid relid, LOCKMODE lockmode)
@@ -102,6 +102,9 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("materialized view %s is being refreshed by this statement", name),
 				errhint("Do not refresh or change a view from its own triggers or query."));
+
+	/* Before the table, on which the holder may yet need a stronger lock. */
+	LockDatabaseObject(catalog_relation("mview_data"), relid, 0, ExclusiveLock);
 	LockRelationOid(relid, lockmode);
 	if (get_rel_name(relid) == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),

@@ -13,7 +13,9 @@
 #include "log/definition.h"
 #include "log/position.h"
 #include "mview/definition.h"
+#include "mview/fetch.h"
 #include "mview/refresh.h"
+#include "mview/source.h"
 
 PG_FUNCTION_INFO_V1(repl_staleness);
 
@@ -97,6 +99,23 @@ staleness(const Mview *mview)
 	return stale ? "stale" : "fresh";
 }
 
+/* The log does not tell of a changed view, policy or function. */
+static bool
+is_up_to_date(const Mview *mview)
+{
+	Request request;
+	SavedIdentity saved;
+	bool up_to_date;
+
+	if (strcmp(staleness(mview), "fresh") != 0)
+		return false;
+	request = mview_request(mview, WISH_DESCRIPTION, false);
+	saved = mview_assume_owner(mview);
+	up_to_date = source_can_resume(definition_local_query(mview), &request);
+	identity_restore(saved);
+	return up_to_date;
+}
+
 /* Of the caller's views, all but those that are fresh and read none that is not. */
 List *
 mviews_that_may_be_stale(void)
@@ -115,7 +134,7 @@ mviews_that_may_be_stale(void)
 	foreach(cell, mviews_in_dependency_order(owned, false))
 	{
 		Mview *mview = mview_lookup(lfirst_oid(cell));
-		bool may_be_stale = strcmp(staleness(mview), "fresh") != 0;
+		bool may_be_stale = !is_up_to_date(mview);
 
 		foreach(read, definition_mviews_read(mview))
 			may_be_stale |= list_member_oid(stale, lfirst_oid(read));

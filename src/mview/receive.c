@@ -34,6 +34,7 @@ has_users_trigger(Oid relid)
 			Trigger *trigger = &rel->trigdesc->triggers[i];
 
 			found |= trigger->tgenabled != TRIGGER_FIRES_ON_ORIGIN &&
+					 trigger->tgenabled != TRIGGER_DISABLED &&
 					 trigger->tgfoid != catalog_function("refuse_write") &&
 					 trigger->tgfoid != catalog_function("capture");
 		}
@@ -76,6 +77,8 @@ take_answer(Sink *sink, const Answer *answer)
 	Mview *mview = receiver->mview;
 	List *mismatched = table_mismatched_columns(mview, answer->layout);
 	WriteOptions options = {.triggers_may_query = has_users_trigger(mview->relid),
+							/* Otherwise the columns have the types of the query's own. */
+							.check_domains = mview->prebuilt || mview->link,
 							.skipped_trigger = catalog_function("refuse_write"),
 							.foreign_keys = receiver->foreign_keys};
 	MemoryContext caller;
@@ -109,13 +112,12 @@ take_answer(Sink *sink, const Answer *answer)
 }
 
 static int64
-read_counted_change(ByteReader *batch, Change *change, int width)
+read_count(ByteReader *batch)
 {
 	uint64 count = read_number(batch);
 
 	if (count == 0 || count > PG_INT64_MAX)
 		report_damaged_data("A change stands for no rows.");
-	read_change(batch, change, width);
 	return (int64) count;
 }
 
@@ -125,7 +127,7 @@ diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, int width)
 {
 	while (bytes_left(&batch))
 	{
-		uint64 count = read_number(&batch);
+		int64 count = read_count(&batch);
 		const char *image;
 
 		if (read_change_kind(&batch) != CHANGE_INSERT)
@@ -153,8 +155,9 @@ take_batch(Sink *sink, ByteReader batch)
 	}
 	while (bytes_left(&batch))
 	{
-		int64 count = read_counted_change(&batch, &receiver->change, width);
+		int64 count = read_count(&batch);
 
+		read_change(&batch, &receiver->change, width);
 		if (receiver->answer.whole && receiver->change.kind != CHANGE_INSERT)
 			report_damaged_data("The rows of a query include a change.");
 		writer_apply(receiver->writer, &receiver->change, count);

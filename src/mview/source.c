@@ -9,6 +9,8 @@
 #include "miscadmin.h"
 #include "optimizer/plancat.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -34,12 +36,14 @@
 struct Source
 {
 	const Request *request;
-	Query *query;
+	Query *analyzed;
+	Query *query; /* rewritten */
 	Layout *layout;
 	double estimated_rows;
 	Shape *shape;
 	const char *obstacle; /* of the shape or of the log; NULL if it can be fast */
 	const char *cure;
+	const char *signature;
 	Log log;
 	Reader reader;
 };
@@ -51,6 +55,27 @@ report_not_fast(const Request *request, const char *reason, const char *hint)
 		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 		errmsg("materialized view %s cannot be refreshed fast: %s", request->reader.label, reason),
 		errhint("%s", hint));
+}
+
+/*
+ * A statement's rows are visible before they are captured.  The table is open
+ * until then, unless a foreign key's action changed it, after which only triggers run.
+ */
+static bool
+has_uncaptured_changes(Oid table)
+{
+	bool in_trigger = DatumGetInt32(OidFunctionCall0(F_PG_TRIGGER_DEPTH)) > 0;
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, partition_tree(table, NoLock))
+	{
+		Relation rel = table_open(lfirst_oid(cell), AccessShareLock);
+
+		found |= (in_trigger || rel->rd_refcnt > 1) && AfterTriggerPendingOnRel(lfirst_oid(cell));
+		table_close(rel, NoLock);
+	}
+	return found;
 }
 
 static void
@@ -77,13 +102,31 @@ find_obstacle(Source *source)
 		source->obstacle = psprintf("table %s has no log", name);
 	else if (!triggers_intact(&capture_triggers, source->log.id, table))
 		source->obstacle = psprintf("the capture trigger of table %s is missing or disabled", name);
+	else if (has_uncaptured_changes(table))
+	{
+		source->obstacle = psprintf("a running statement is changing table %s", name);
+		source->cure = "Refresh after the statement.";
+	}
+}
+
+static void
+analyze(Source *source)
+{
+	Query *query = copyObject(source->analyzed);
+
+	AcquireRewriteLocks(query, true, false);
+	source->query = linitial_node(Query, QueryRewrite(query));
+	source->estimated_rows = query_check(source->query);
+	source->shape = shape_of_query(source->query);
+	find_obstacle(source);
+	source->signature = source->obstacle ? "" : shape_signature(source->shape, source->log.id);
 }
 
 static void
 find_reader(Source *source)
 {
 	const Request *request = source->request;
-	char *signature = shape_signature(source->shape, source->log.id);
+	const char *signature = source->signature;
 	LogNeed need = {source->log, source->shape->wanted, source->shape->pinned};
 
 	source->reader = reader_resume(&request->reader, signature, request->token);
@@ -100,18 +143,25 @@ source_prepare(Query *query, const Request *request, int encoding)
 {
 	Source *source = palloc0(sizeof(Source));
 
-	AcquireRewriteLocks(query, true, false);
 	source->request = request;
-	source->query = linitial_node(Query, QueryRewrite(query));
+	source->analyzed = query;
+	analyze(source);
 	source->layout = query_layout(source->query, encoding);
-	source->estimated_rows = query_check(source->query);
-	source->shape = shape_of_query(source->query);
-	find_obstacle(source);
 	if (source->obstacle && (request->wish == WISH_FAST || request->wish == WISH_PREPARATION))
 		report_not_fast(request, source->obstacle, source->cure);
 	if (source->obstacle == NULL && request->follow && request->wish >= WISH_COMPLETE)
 		find_reader(source);
 	return source;
+}
+
+/* Whether the request's position is good for the query as it now reads. */
+bool
+source_can_resume(Query *query, const Request *request)
+{
+	Source source = {.request = request, .analyzed = query};
+
+	analyze(&source);
+	return reader_resume(&request->reader, source.signature, request->token).position != NULL;
 }
 
 /* A table that was truncated or rewritten since looks empty to an old snapshot. */
@@ -153,28 +203,6 @@ sources_snapshot(const List *sources)
 			if (!snapshot_will_do(lfirst(cell), GetTransactionSnapshot()))
 				return RegisterSnapshot(GetLatestSnapshot());
 	return RegisterSnapshot(GetTransactionSnapshot());
-}
-
-/* Rows that a running statement has changed are visible before they are captured. */
-static void
-check_nothing_uncaptured(Oid table)
-{
-	ListCell *cell;
-
-	foreach(cell, partition_tree(table, NoLock))
-	{
-		Relation rel;
-
-		if (!AfterTriggerPendingOnRel(lfirst_oid(cell)))
-			continue;
-		rel = table_open(lfirst_oid(cell), AccessShareLock);
-		if (rel->rd_refcnt > 1)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-					errmsg("cannot refresh a view on %s while a statement is changing it",
-						   relation_sql_name(table)),
-					errhint("Refresh after the statement, or from a deferred trigger."));
-		table_close(rel, NoLock);
-	}
 }
 
 static double
@@ -262,27 +290,43 @@ choose_method(const Source *source, LogWindow *window, Answer *answer)
 }
 
 /*
+ * We may have waited since the query was analyzed.  If it now means something
+ * else, its rows must not get a position under the old signature.
+ */
+static void
+analyze_again(Source *source)
+{
+	const char *signature = source->signature;
+
+	AcceptInvalidationMessages();
+	analyze(source);
+	if (strcmp(signature, source->signature) != 0)
+		source->reader.id = 0;
+}
+
+/*
  * The transaction's own changes count up to this moment, whatever the snapshot's
  * age.  Returns whether it issued a new position.
  */
 bool
 source_send(Source *source, Snapshot snapshot, Sink *sink)
 {
-	Answer answer = {
-		.layout = source->layout, .key = source->shape->key, .can_be_fast = !source->obstacle};
+	Answer answer = {.layout = source->layout};
 	Batcher batcher = batcher_create(sink);
 	LogWindow window = {0};
-	bool moves = source->reader.id != 0;
+	bool moves = false;
 
-	if (moves)
-		check_nothing_uncaptured(source->shape->table);
 	buffer_flush();
 	CommandCounterIncrement();
 	PushCopiedSnapshot(snapshot);
 	UpdateActiveSnapshotCommandId();
 
 	choose_method(source, &window, &answer);
-	if (moves)
+	if (source->reader.id != 0 && !answer.fast)
+		analyze_again(source);
+	answer.key = source->shape->key;
+	answer.can_be_fast = source->obstacle == NULL;
+	if (source->reader.id != 0)
 	{
 		moves = !answer.fast || window.changes > 0 || source->reader.just_registered;
 		answer.token = palloc(sizeof(pg_uuid_t));
