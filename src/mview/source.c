@@ -25,9 +25,11 @@
 
 /*
  * What each method spends, beyond writing the rows that differ, relative to
- * scanning a row of the master; and a backlog too small to reckon about.
+ * scanning a row of the master; and a backlog too small to reckon about.  For a
+ * view of a whole table they break even between about 0.6 changes a row, if few
+ * rows are hot, and 2, if all differ.  The survey cannot tell which.
  */
-#define COST_OF_LOGGED_CHANGE 6.0
+#define COST_OF_LOGGED_CHANGE 4.5
 #define COST_OF_COMPARED_ROW 3.0
 #define SMALL_BACKLOG 10000
 
