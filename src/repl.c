@@ -10,6 +10,7 @@
 #include "base/ddl.h"
 #include "link/link.h"
 #include "log/buffer.h"
+#include "log/capture.h"
 #include "log/definition.h"
 #include "log/purge.h"
 #include "mview/guard.h"
@@ -57,6 +58,7 @@ _PG_init(void)
 							 "Requires a link to be named as the site that it reaches.", NULL,
 							 &link_global_names, false, PGC_USERSET, 0, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
+	capture_shortcut_install();
 	RegisterXactCallback(at_xact, NULL);
 	RegisterSubXactCallback(at_subxact, NULL);
 }

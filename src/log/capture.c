@@ -26,6 +26,7 @@
 #include "change/codec.h"
 #include "change/layout.h"
 #include "log/buffer.h"
+#include "log/capture.h"
 #include "log/definition.h"
 
 PG_FUNCTION_INFO_V1(repl_capture);
@@ -51,7 +52,7 @@ typedef struct Capture
 	bool recording;
 	int64 history;
 	int width;
-	int last_index;
+	int columns_read;
 	CapturedColumn *columns;
 	StringInfoData layout;
 	LogStream *stream;
@@ -77,13 +78,13 @@ invalidate_captures(Datum unused, Oid relid)
 
 /* Anyone can attach our function to a table, so the trigger's name proves nothing. */
 static bool
-find_log(const TriggerData *trigger, Log *log)
+find_log(Relation rel, const Trigger *trigger, Log *log)
 {
-	Oid relid = RelationGetRelid(trigger->tg_relation);
+	Oid relid = RelationGetRelid(rel);
 
-	if (!log_by_id(triggers_id_from_name(&capture_triggers, trigger->tg_trigger->tgname), log))
+	if (!log_by_id(triggers_id_from_name(&capture_triggers, trigger->tgname), log))
 		return false;
-	return log->master == relid || (trigger->tg_relation->rd_rel->relispartition &&
+	return log->master == relid || (rel->rd_rel->relispartition &&
 									list_member_oid(get_partition_ancestors(relid), log->master));
 }
 
@@ -104,13 +105,13 @@ add_column(Capture *capture, Layout *layout, Relation rel, AttrNumber master_col
 	column->pinned = pinned;
 	codec_init(&column->codec, attribute->atttypid, attribute->atttypmod,
 			   layout->columns[capture->width++].binary, layout->encoding);
-	capture->last_index = Max(capture->last_index, column->index);
+	capture->columns_read = Max(capture->columns_read, attnum);
 	foreach(cell, type_components(attribute->atttypid))
 		capture->has_row_types |= type_is_rowtype(lfirst_oid(cell));
 }
 
 static void
-build_capture(Capture *capture, const TriggerData *trigger)
+build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 {
 	MemoryContext context = capture->context;
 	MemoryContext caller;
@@ -121,10 +122,9 @@ build_capture(Capture *capture, const TriggerData *trigger)
 	if (context == NULL)
 		context = AllocSetContextCreate(CacheMemoryContext, "repl capture", ALLOCSET_SMALL_SIZES);
 	MemoryContextReset(context);
-	*capture = (Capture){.trigger = trigger->tg_trigger->tgoid,
-						 .context = context,
-						 .relid = RelationGetRelid(trigger->tg_relation)};
-	if (find_log(trigger, &capture->log))
+	*capture =
+		(Capture){.trigger = trigger->tgoid, .context = context, .relid = RelationGetRelid(rel)};
+	if (find_log(rel, trigger, &capture->log))
 		demand = log_demand(capture->log.id);
 
 	/* Nobody will tell us if an uncommitted reader aborts. */
@@ -136,8 +136,7 @@ build_capture(Capture *capture, const TriggerData *trigger)
 	caller = MemoryContextSwitchTo(context);
 	capture->columns = palloc(bms_num_members(demand.wanted) * sizeof(CapturedColumn));
 	while ((attnum = bms_next_member(demand.wanted, attnum)) >= 0)
-		add_column(capture, layout, trigger->tg_relation, (AttrNumber) attnum,
-				   bms_is_member(attnum, demand.pinned));
+		add_column(capture, layout, rel, (AttrNumber) attnum, bms_is_member(attnum, demand.pinned));
 	initStringInfo(&capture->layout);
 	layout_write(&capture->layout, layout);
 	MemoryContextSwitchTo(caller);
@@ -182,10 +181,19 @@ capture_entry(Oid trigger)
 	return capture;
 }
 
-static Capture *
-get_capture(const TriggerData *trigger)
+/* Whether this trigger has recorded for us since its table last changed. */
+bool
+capture_is_known(Oid trigger)
 {
-	Capture *capture = capture_entry(trigger->tg_trigger->tgoid);
+	Capture *capture = captures ? hash_search(captures, &trigger, HASH_FIND, NULL) : NULL;
+
+	return capture && capture->valid;
+}
+
+static Capture *
+get_capture(Relation rel, const Trigger *trigger)
+{
+	Capture *capture = capture_entry(trigger->tgoid);
 
 	if (!capture->valid ||
 		(capture->only_generation && capture->only_generation != buffer_generation))
@@ -196,7 +204,7 @@ get_capture(const TriggerData *trigger)
 		 * What we build is good for this row in any case: a reader that came
 		 * meanwhile waits for our transaction.
 		 */
-		build_capture(capture, trigger);
+		build_capture(capture, rel, trigger);
 		capture->valid = invalidations == before;
 	}
 	return capture;
@@ -204,8 +212,10 @@ get_capture(const TriggerData *trigger)
 
 /* Only a later command can touch the key of a row that this command removed. */
 static uint64
-old_row_stamp(HeapTuple tuple)
+old_row_stamp(TupleTableSlot *slot)
 {
+	HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
+
 	return 2 * (uint64) HeapTupleHeaderGetCmax(tuple->t_data) + 1;
 }
 
@@ -215,20 +225,20 @@ old_row_stamp(HeapTuple tuple)
  * if none has, after everything so far.
  */
 static uint64
-new_row_stamp(HeapTuple tuple, TupleTableSlot *slot)
+new_row_stamp(TupleTableSlot *slot, bool just_now)
 {
 	uint64 stamp = 2 * (uint64) GetCurrentCommandId(false) + 1;
-	HeapTupleHeader header = tuple->t_data;
+	HeapTupleHeader header = just_now ? NULL : ExecFetchSlotHeapTuple(slot, false, NULL)->t_data;
 	Buffer buffer;
 
-	if (header->t_infomask & HEAP_XMAX_INVALID)
+	if (just_now || (header->t_infomask & HEAP_XMAX_INVALID))
 		return stamp;
 	buffer = TTS_IS_BUFFERTUPLE(slot) ? ((BufferHeapTupleTableSlot *) slot)->buffer : InvalidBuffer;
 	if (BufferIsValid(buffer))
 		LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	if (!HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask) &&
 		TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetUpdateXid(header)))
-		stamp = old_row_stamp(tuple) - 1;
+		stamp = old_row_stamp(slot) - 1;
 	if (BufferIsValid(buffer))
 		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 	return stamp;
@@ -268,44 +278,51 @@ write_column(StringInfo out, CapturedColumn *column, const TupleTableSlot *slot,
 }
 
 static void
-record_change(Capture *capture, const TriggerData *trigger)
+record_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new, bool just_now)
 {
-	bool insert = TRIGGER_FIRED_BY_INSERT(trigger->tg_event);
-	TupleTableSlot *old = insert ? NULL : trigger->tg_trigslot;
-	TupleTableSlot *new = insert ? trigger->tg_trigslot : trigger->tg_newslot;
-	ChangeKind kind = TRIGGER_FIRED_BY_DELETE(trigger->tg_event) ? CHANGE_DELETE
-					  : insert									 ? CHANGE_INSERT
-																 : CHANGE_UPDATE;
+	ChangeKind kind = old == NULL ? CHANGE_INSERT : new == NULL ? CHANGE_DELETE : CHANGE_UPDATE;
 	bool pinned_changed = false;
 	StringInfo out;
 
-	if (kind != CHANGE_INSERT)
-		slot_getsomeattrs(old, capture->last_index + (capture->width > 0));
-	if (kind != CHANGE_DELETE)
-		slot_getsomeattrs(new, capture->last_index + (capture->width > 0));
-	if (kind == CHANGE_UPDATE && !find_changes(capture, old, new, &pinned_changed))
+	if (old)
+		slot_getsomeattrs(old, capture->columns_read);
+	if (new)
+		slot_getsomeattrs(new, capture->columns_read);
+	if (old && new && !find_changes(capture, old, new, &pinned_changed))
 		return;
 
 	if (capture->stream_generation != buffer_generation)
 		capture->stream = buffer_stream(&capture->log, capture->history, &capture->layout);
 	capture->stream_generation = buffer_generation;
 	out = buffer_start_record(capture->stream, kind);
-	write_number(out, insert ? 0 : old_row_stamp(trigger->tg_trigtuple));
-	write_number(out,
-				 kind == CHANGE_DELETE
-					 ? 0
-					 : new_row_stamp(insert ? trigger->tg_trigtuple : trigger->tg_newtuple, new));
+	write_number(out, old ? old_row_stamp(old) : 0);
+	write_number(out, new ? new_row_stamp(new, just_now) : 0);
 	write_byte(out, kind);
-	for (int i = 0; i < capture->width && kind != CHANGE_INSERT; i++)
+	for (int i = 0; old && i < capture->width; i++)
 		write_column(out, &capture->columns[i], old, capture->columns[i].pinned);
-	for (int i = 0; i < capture->width && kind != CHANGE_DELETE; i++)
+	for (int i = 0; new &&i < capture->width; i++)
 	{
 		CapturedColumn *column = &capture->columns[i];
 
 		write_column(out, column, new,
-					 insert || column->changed || (pinned_changed && !column->pinned));
+					 old == NULL || column->changed || (pinned_changed && !column->pinned));
 	}
 	buffer_end_record();
+}
+
+/* Either row may be NULL.  Unless it is "just_now", both are as fetched from the table. */
+void
+capture_row(Relation rel, const Trigger *trigger, TupleTableSlot *old, TupleTableSlot *new,
+			bool just_now)
+{
+	Capture *capture;
+
+	/* Stamps come from heap tuples.  No log is read while it has other partitions. */
+	if (rel->rd_tableam != GetHeapamTableAmRoutine())
+		return;
+	capture = get_capture(rel, trigger);
+	if (capture->recording)
+		record_change(capture, old, new, just_now);
 }
 
 /*
@@ -317,7 +334,7 @@ record_truncation(const TriggerData *trigger)
 {
 	Log log;
 
-	if (!find_log(trigger, &log))
+	if (!find_log(trigger->tg_relation, trigger->tg_trigger, &log))
 		return;
 	if (RelationGetRelid(trigger->tg_relation) != log.master)
 		log_mark_gap(&log, InvalidAttrNumber, "a partition was truncated");
@@ -337,14 +354,13 @@ repl_capture(PG_FUNCTION_ARGS)
 	else if (CALLED_AS_TRIGGER(fcinfo) && TRIGGER_FIRED_AFTER(trigger->tg_event) &&
 			 TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
 	{
-		Capture *capture;
+		bool insert = TRIGGER_FIRED_BY_INSERT(trigger->tg_event);
 
-		/* Stamps come from heap tuples.  No log is read while it has other partitions. */
-		if (trigger->tg_relation->rd_tableam != GetHeapamTableAmRoutine())
-			return PointerGetDatum(NULL);
-		capture = get_capture(trigger);
-		if (capture->recording)
-			record_change(capture, trigger);
+		capture_row(trigger->tg_relation, trigger->tg_trigger, insert ? NULL : trigger->tg_trigslot,
+					insert										 ? trigger->tg_trigslot
+					: TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newslot
+																 : NULL,
+					false);
 	}
 	else
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),

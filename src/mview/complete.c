@@ -41,8 +41,8 @@ query_layout(const Query *query, int encoding)
 	return layout;
 }
 
-/* Under the active snapshot.  Returns the planner's estimate of the rows. */
-static double
+/* Under the active snapshot. */
+static void
 execute(Query *rewritten, int plan_options, DestReceiver *receiver)
 {
 	PlannedStmt *plan = pg_plan_query(copyObject(rewritten), QUERY_LABEL, plan_options, NULL);
@@ -57,14 +57,13 @@ execute(Query *rewritten, int plan_options, DestReceiver *receiver)
 	}
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
-	return plan->planTree->plan_rows;
 }
 
-/* Fails unless the current role may run the query.  Returns how many rows it may give. */
-double
+/* Fails unless the current role may run the query. */
+void
 query_check(Query *rewritten)
 {
-	return execute(rewritten, 0, None_Receiver);
+	execute(rewritten, 0, None_Receiver);
 }
 
 static void
@@ -110,6 +109,6 @@ query_send_rows(Query *rewritten, const Layout *layout, Batcher *batcher)
 						  .layout = layout,
 						  .batcher = batcher};
 
-	(void) execute(rewritten, batcher->sink->allows_parallel_mode ? CURSOR_OPT_PARALLEL_OK : 0,
-				   &encoder.receiver);
+	execute(rewritten, batcher->sink->allows_parallel_mode ? CURSOR_OPT_PARALLEL_OK : 0,
+			&encoder.receiver);
 }

@@ -10,7 +10,7 @@
 #include "mview/protocol.h"
 
 extern Layout *query_layout(const Query *query, int encoding);
-extern double query_check(Query *rewritten);
+extern void query_check(Query *rewritten);
 extern void query_send_rows(Query *rewritten, const Layout *layout, Batcher *batcher);
 
 #endif

@@ -35,6 +35,7 @@ mview_request(const Mview *mview, Wish wish, bool follow)
 					 .date_style = mview->date_style,
 					 .follow = follow,
 					 .reader = {mview_reader_name(mview), site_name(), mview->label},
+					 .rows = mview->row_count,
 					 .token = mview->position};
 }
 

@@ -42,6 +42,7 @@ requests_write(StringInfo out, const List *requests)
 		write_string(out, request->reader.name, encoding);
 		write_string(out, request->reader.site, encoding);
 		write_string(out, request->reader.label, encoding);
+		write_number(out, request->rows);
 		write_token(out, request->token);
 	}
 }
@@ -64,6 +65,7 @@ requests_read(ByteReader *in, int *encoding)
 		request->reader.name = read_string(in, *encoding);
 		request->reader.site = read_string(in, *encoding);
 		request->reader.label = read_string(in, *encoding);
+		request->rows = (int64) read_number(in);
 		request->token = read_token(in);
 		requests = lappend(requests, request);
 	}

@@ -32,6 +32,7 @@ typedef struct Request
 	const char *date_style;
 	bool follow; /* become or stay a reader, if possible */
 	ReaderName reader;
+	int64 rows;				/* that the view has */
 	const pg_uuid_t *token; /* the view's position, if any */
 } Request;
 

@@ -29,7 +29,7 @@
  * view of a whole table they break even between about 0.6 changes a row, if few
  * rows are hot, and 2, if all differ.  The survey cannot tell which.
  */
-#define COST_OF_LOGGED_CHANGE 4.5
+#define COST_OF_LOGGED_CHANGE 5.2
 #define COST_OF_COMPARED_ROW 3.0
 #define SMALL_BACKLOG 10000
 
@@ -41,7 +41,6 @@ struct Source
 	Query *analyzed;
 	Query *query; /* rewritten */
 	Layout *layout;
-	double estimated_rows;
 	Shape *shape;
 	const char *obstacle; /* of the shape or of the log; NULL if it can be fast */
 	const char *cure;
@@ -118,7 +117,7 @@ analyze(Source *source)
 
 	AcquireRewriteLocks(query, true, false);
 	source->query = linitial_node(Query, QueryRewrite(query));
-	source->estimated_rows = query_check(source->query);
+	query_check(source->query);
 	source->shape = shape_of_query(source->query);
 	find_obstacle(source);
 	source->signature = source->obstacle ? "" : shape_signature(source->shape, source->log.id);
@@ -234,7 +233,7 @@ complete_is_cheaper(const Source *source, const LogWindow *window)
 	return window->changes > SMALL_BACKLOG && !window->only_inserts &&
 		   COST_OF_LOGGED_CHANGE * (double) window->changes >
 			   estimate_table_rows(source->shape->table) +
-				   COST_OF_COMPARED_ROW * source->estimated_rows;
+				   COST_OF_COMPARED_ROW * (double) source->request->rows;
 }
 
 /* Surveys the window.  Returns why a refresh that could be fast will not, or NULL. */
