@@ -41,7 +41,7 @@ sub run_workload ($workload, $scale, $runs) {
         name   => $workload->key,
         rows   => $scale * ROWS_PER_SCALE,
         runs   => $runs,
-        master => Bench::Server->new("$log-master", wal_level => 'logical'),
+        master => Bench::Server->new("$log-master", wal_level => 'logical', shared_preload_libraries => 'repl'),
         # The launcher waits this long between starts of a subscription's worker.
         branch => Bench::Server->new("$log-branch", wal_retrieve_retry_interval => '100ms'),
     });

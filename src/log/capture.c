@@ -60,6 +60,7 @@ typedef struct Capture
 } Capture;
 
 static HTAB *captures;
+static Capture *latest; /* the one last looked up */
 static uint64 invalidations;
 
 static void
@@ -175,6 +176,7 @@ capture_entry(Oid trigger)
 	capture = hash_search(captures, &trigger, HASH_FIND, NULL);
 	if (capture)
 		return capture;
+	latest = NULL;
 	forget_invalid_captures();
 	capture = hash_search(captures, &trigger, HASH_ENTER, NULL);
 	*capture = (Capture){.trigger = trigger};
@@ -193,8 +195,10 @@ capture_is_known(Oid trigger)
 static Capture *
 get_capture(Relation rel, const Trigger *trigger)
 {
-	Capture *capture = capture_entry(trigger->tgoid);
+	Capture *capture =
+		latest && latest->trigger == trigger->tgoid ? latest : capture_entry(trigger->tgoid);
 
+	latest = capture;
 	if (!capture->valid ||
 		(capture->only_generation && capture->only_generation != buffer_generation))
 	{

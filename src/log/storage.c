@@ -6,6 +6,8 @@
 
 #include "access/heapam.h"
 #include "access/heaptoast.h"
+#include "access/toast_compression.h"
+#include "access/toast_internals.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_am.h"
@@ -23,6 +25,8 @@
 #include "change/bytes.h"
 #include "log/position.h"
 #include "log/storage.h"
+
+#define LEAST_COMPRESSED_BYTES 1024
 
 /* The columns of repl.log_row, from 0. */
 enum
@@ -193,6 +197,22 @@ open_for_writing(const Log *log)
 	return try_table_open(log->segments[log->active], RowExclusiveLock);
 }
 
+/* Writing a byte twice, to the log and to WAL, costs more than LZ4 does, but less than pglz. */
+static bytea *
+compress(bytea *data)
+{
+#ifdef USE_LZ4
+	if (VARSIZE(data) >= LEAST_COMPRESSED_BYTES)
+	{
+		Datum compressed = toast_compress_datum(PointerGetDatum(data), TOAST_LZ4_COMPRESSION);
+
+		if (DatumGetPointer(compressed) != NULL)
+			return (bytea *) DatumGetPointer(compressed);
+	}
+#endif
+	return data;
+}
+
 /* There is a second index only while REINDEX CONCURRENTLY builds it. */
 static void
 index_log_row(Relation rel, ItemPointer tid, Datum xid)
@@ -210,7 +230,7 @@ index_log_row(Relation rel, ItemPointer tid, Datum xid)
 			elog(ERROR, "log table has foreign index \"%s\"", RelationGetRelationName(index));
 		if (index->rd_index->indisready)
 			(void) index_insert(index, &xid, &isnull, tid, rel, UNIQUE_CHECK_NO, false, NULL);
-		index_close(index, RowExclusiveLock);
+		index_close(index, NoLock);
 	}
 	list_free(indexes);
 }
@@ -224,7 +244,8 @@ void
 log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 changes, bytea *data)
 {
 	Relation rel = open_for_writing(log);
-	bool toasted = VARSIZE(data) > LOG_ROW_CAPACITY;
+	bytea *stored = compress(data);
+	bool toasted = VARSIZE(stored) > LOG_ROW_CAPACITY;
 	bool nulls[ROW_WIDTH] = {0};
 	Datum values[ROW_WIDTH];
 	HeapTuple tuple;
@@ -237,8 +258,10 @@ log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 cha
 	values[ROW_PART] = Int32GetDatum(part);
 	values[ROW_CHANGES] = Int32GetDatum(changes);
 	values[ROW_KIND] = CharGetDatum((char) kind);
-	values[ROW_DATA] = PointerGetDatum(data);
+	values[ROW_DATA] = PointerGetDatum(stored);
 	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
+	if (stored != data)
+		pfree(stored);
 	if (toasted)
 		PushActiveSnapshot(GetTransactionSnapshot());
 	heap_insert(rel, tuple, GetCurrentCommandId(true),
