@@ -38,6 +38,7 @@ demo:
 
 bench:
 	@scripts/packages server
+	@scripts/packages bench || echo 'Going on without pg_cron.'
 	@scripts/sandbox bench/run.pl $(SCALE:%=--scale=%) $(RUNS:%=--runs=%) $(BENCH)
 
 lint:

@@ -162,6 +162,8 @@ CREATE FUNCTION repl.drop_log_reader(reader text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_log_reader';
 CREATE FUNCTION repl.confirm(readers text[], positions uuid[]) RETURNS void
     STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_confirm';
+CREATE FUNCTION repl.wait_for_changes(positions uuid[], milliseconds int) RETURNS SETOF uuid
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_wait_for_changes';
 CREATE FUNCTION repl.pending_changes(log int, reader int) RETURNS bigint
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_pending_changes';
 
@@ -202,8 +204,104 @@ CREATE FUNCTION repl.row_hash(VARIADIC columns "any") RETURNS bigint
     IMMUTABLE PARALLEL SAFE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_row_hash';
 
 --
+-- Jobs
+--
+
+CREATE TABLE repl.job_data (
+    job bigserial PRIMARY KEY,
+    name text,
+    owner regrole NOT NULL,
+    kind "char" NOT NULL,           -- a JobKind
+    what text NOT NULL,
+    schedule text,
+    search_path text NOT NULL,
+    time_zone text NOT NULL,
+    next_date timestamptz NOT NULL,
+    planned timestamptz NOT NULL,   -- what next_date would be but for failures
+    anchor timestamptz NOT NULL,    -- an interval counts from here
+    broken bool NOT NULL DEFAULT false,
+    failures int NOT NULL DEFAULT 0,
+    strikes int NOT NULL DEFAULT 0, -- the failures that count towards breaking
+    runs bigint NOT NULL DEFAULT 0,
+    last_date timestamptz,
+    last_sqlstate text,
+    last_error text,
+    -- Whose workers run it: its owner's, or one of the two queues in queue.h.
+    queue oid GENERATED ALWAYS AS
+        (CASE kind WHEN 'u' THEN owner::oid WHEN 'm' THEN 0::oid ELSE 1::oid END) STORED
+);
+CREATE INDEX ON repl.job_data (queue, next_date) WHERE NOT broken;
+
+-- A ring for each repeating job, and ring 0 for all the others.
+CREATE TABLE repl.job_run_data (
+    ring bigint,
+    slot int,
+    job bigint NOT NULL,
+    name text,
+    owner regrole NOT NULL,
+    scheduled timestamptz NOT NULL,
+    started timestamptz NOT NULL,
+    finished timestamptz NOT NULL,
+    sqlstate text,
+    error text,
+    PRIMARY KEY (ring, slot)
+);
+CREATE SEQUENCE repl.job_run_seq;
+
+-- As a trigger, it also hears of the jobs that a restore brings.
+CREATE FUNCTION repl.announce_job() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_announce_job';
+CREATE TRIGGER announce AFTER INSERT OR UPDATE ON repl.job_data
+    FOR EACH ROW EXECUTE FUNCTION repl.announce_job();
+ALTER TABLE repl.job_data ENABLE ALWAYS TRIGGER announce;
+
+CREATE FUNCTION repl.submit_job(
+    what text, next_date timestamptz = now(), schedule text = NULL, name text = NULL)
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'repl_submit_job';
+CREATE FUNCTION repl.alter_job(
+    job bigint, what text = NULL, next_date timestamptz = NULL, schedule text = NULL,
+    broken bool = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_alter_job';
+CREATE FUNCTION repl.remove_job(job bigint) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_job';
+CREATE FUNCTION repl.run_job(job bigint) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_run_job';
+CREATE FUNCTION repl.cancel_job(job bigint) RETURNS bool
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_cancel_job';
+CREATE FUNCTION repl.next_run(schedule text, after timestamptz = now()) RETURNS timestamptz
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_next_run';
+CREATE FUNCTION repl.scheduler_state() RETURNS text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_scheduler_state';
+
+-- Whoever runs a job holds this lock.
+CREATE VIEW repl.job_lock_data AS
+SELECT (classid::bigint << 32) + objid::bigint AS job, pid
+FROM pg_locks
+WHERE locktype = 'advisory' AND objsubid = 29797 AND granted
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
+
+CREATE VIEW repl.jobs WITH (security_barrier) AS
+SELECT j.job, j.name, j.owner, j.what, j.schedule, j.time_zone, j.next_date, j.last_date,
+       j.failures, j.broken, l.pid IS NOT NULL AS running, l.pid, j.last_sqlstate, j.last_error
+FROM repl.job_data j LEFT JOIN repl.job_lock_data l USING (job)
+WHERE repl.may_monitor(j.owner);
+
+CREATE VIEW repl.job_runs WITH (security_barrier) AS
+SELECT job, name, owner, scheduled, started, finished - started AS duration,
+       sqlstate IS NULL AS succeeded, sqlstate, error
+FROM repl.job_run_data
+WHERE repl.may_monitor(owner);
+
+--
 -- Materialized views
 --
+
+CREATE TABLE repl.group_data (
+    id serial PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    owner regrole NOT NULL,
+    job bigint
+);
 
 -- The query of local view N is kept as the view repl.query_N.
 CREATE TABLE repl.mview_data (
@@ -224,10 +322,14 @@ CREATE TABLE repl.mview_data (
     reads_as name,                  -- the role that got the position
     row_count bigint,               -- after the last refresh
     history bigint,                 -- in which that was
+    refresh_group int,
+    job bigint,
     refreshes bigint NOT NULL DEFAULT 0,
     last_refresh timestamptz,
     last_method text
 );
+CREATE INDEX ON repl.mview_data (refresh_group);
+CREATE INDEX ON repl.mview_data (job);
 
 -- A ring of each view's latest refreshes.
 CREATE TABLE repl.refresh_data (
@@ -273,6 +375,31 @@ CREATE FUNCTION repl.compare(tbl regclass, link text = NULL)
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_compare';
 CREATE FUNCTION repl.staleness(mview regclass) RETURNS text
     STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_staleness';
+CREATE FUNCTION repl.refresh_dependent(
+    tables text, method text = NULL, atomic bool = true, nested bool = false)
+    RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
+                   deleted bigint, duration interval, reason text)
+    ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh_dependent';
+CREATE FUNCTION repl.create_refresh_group(
+    name text, mviews text = NULL, schedule text = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_refresh_group';
+CREATE FUNCTION repl.add_to_refresh_group(name text, mviews text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_to_refresh_group';
+CREATE FUNCTION repl.remove_from_refresh_group(name text, mviews text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_from_refresh_group';
+CREATE FUNCTION repl.alter_refresh_group(name text, schedule text = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_alter_refresh_group';
+CREATE FUNCTION repl.drop_refresh_group(name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_refresh_group';
+CREATE FUNCTION repl.refresh_group(name text, method text = NULL)
+    RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
+                   deleted bigint, duration interval, reason text)
+    ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh_group';
+CREATE FUNCTION repl.scheduled_refresh(job bigint) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_scheduled_refresh';
+CREATE FUNCTION repl.running_refreshes()
+    RETURNS TABLE (pid int, mview regclass, phase text, rows bigint, started timestamptz)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_running_refreshes';
 
 -- A regclass in place of a name.  An untyped literal still takes the text form.
 CREATE FUNCTION repl.alter_mview(
@@ -289,6 +416,18 @@ CREATE FUNCTION repl.refresh(
 CREATE FUNCTION repl.explain_mview(mview_or_query regclass)
     RETURNS TABLE (capability text, possible bool, detail text)
     ROWS 5 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_explain_mview';
+CREATE FUNCTION repl.refresh_dependent(
+    tables regclass, method text = NULL, atomic bool = true, nested bool = false)
+    RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
+                   deleted bigint, duration interval, reason text)
+    ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh_dependent';
+CREATE FUNCTION repl.create_refresh_group(
+    name text, mviews regclass, schedule text = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_refresh_group';
+CREATE FUNCTION repl.add_to_refresh_group(name text, mviews regclass) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_to_refresh_group';
+CREATE FUNCTION repl.remove_from_refresh_group(name text, mviews regclass) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_from_refresh_group';
 
 -- What a view's site calls at its master.  It answers as COPY TO STDOUT does.
 CREATE PROCEDURE repl.serve(request bytea)
@@ -300,13 +439,32 @@ SELECT m.mview,
        m.method,
        m.link,
        m.prebuilt,
-       repl.staleness(m.mview) AS staleness,
+       staleness,
+       CASE staleness WHEN 'fresh' THEN interval '0'
+            ELSE greatest(now(), m.last_refresh) - m.last_refresh END AS lag,
        m.last_refresh,
        m.last_method,
+       g.name AS refresh_group,
+       j.schedule,
+       j.job,
        m.query,
        to_regclass('repl.query_' || m.id) AS stored_query
-FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview
+FROM repl.mview_data m
+     JOIN pg_class c ON c.oid = m.mview
+     LEFT JOIN repl.group_data g ON g.id = m.refresh_group
+     LEFT JOIN repl.job_data j ON j.job = coalesce(m.job, g.job),
+     repl.staleness(m.mview) staleness
 WHERE repl.may_monitor(c.relowner);
+
+CREATE VIEW repl.refresh_groups WITH (security_barrier) AS
+SELECT g.name, g.owner,
+       ARRAY(SELECT mview FROM repl.mview_data WHERE refresh_group = g.id ORDER BY id) AS mviews,
+       j.schedule, j.job, j.next_date, j.broken,
+       (SELECT min(last_refresh) FROM repl.mview_data WHERE refresh_group = g.id) AS last_refresh
+FROM repl.group_data g LEFT JOIN repl.job_data j ON j.job = g.job
+WHERE repl.may_monitor(g.owner);
+
+CREATE VIEW repl.refresh_progress AS SELECT * FROM repl.running_refreshes();
 
 CREATE VIEW repl.refresh_history WITH (security_barrier) AS
 SELECT m.mview, h.started, h.duration, h.method, h.inserted, h.updated, h.deleted, h.reason
@@ -314,6 +472,66 @@ FROM repl.refresh_data h
      JOIN repl.mview_data m ON m.id = h.mview
      JOIN pg_class c ON c.oid = m.mview
 WHERE repl.may_monitor(c.relowner);
+
+--
+-- Health
+--
+
+-- The jobs that refresh over a link, for telling which links are down.
+CREATE VIEW repl.link_job_data AS
+SELECT DISTINCT m.link, job
+FROM repl.mview_data m LEFT JOIN repl.group_data g ON g.id = m.refresh_group,
+     unnest(ARRAY[m.job, g.job]) job
+WHERE m.link IS NOT NULL;
+
+CREATE VIEW repl.health (severity, object, problem, remedy) WITH (security_barrier) AS
+WITH own_jobs AS (
+    SELECT j.*, 'job ' || j.job || coalesce(' (' || j.name || ')', '') AS label,
+           l.pid IS NOT NULL AS running
+    FROM repl.job_data j LEFT JOIN repl.job_lock_data l USING (job)
+    WHERE repl.may_monitor(j.owner)
+)
+SELECT severity, object, problem, remedy
+FROM (VALUES
+        ('not loaded', 'error', 'shared_preload_libraries', 'jobs do not run, since repl is not preloaded',
+         'Add repl to shared_preload_libraries and restart the server.'),
+        ('paused', 'warning', 'repl.job_queue_processes', 'jobs are paused',
+         'Set repl.job_queue_processes above 0 and reload the configuration.'),
+        ('out of slots', 'warning', 'max_worker_processes', 'jobs are delayed for want of a worker slot',
+         'Raise max_worker_processes and restart the server.'),
+        ('busy', 'warning', 'repl.job_queue_processes', 'jobs are delayed, since all workers are busy',
+         'Raise repl.job_queue_processes, or spread the jobs out.')
+     ) s (state, severity, object, problem, remedy)
+WHERE state = (SELECT repl.scheduler_state()) AND EXISTS (SELECT FROM own_jobs WHERE NOT broken)
+UNION ALL
+SELECT 'error', label, 'the job is broken' || coalesce(': ' || last_error, ''),
+       format('Remove the cause, then run: SELECT repl.alter_job(%s, broken => false);', job)
+FROM own_jobs WHERE broken
+UNION ALL
+SELECT 'warning', label, format('the job is failing (%s in a row): %s', failures, last_error),
+       'Remove the cause; the job is retried by itself.'
+FROM own_jobs WHERE failures > 0 AND NOT broken
+UNION ALL
+SELECT 'warning', label, format('the job is late by %s', date_trunc('second', now() - next_date)),
+       'See repl.jobs for what keeps the workers busy, or raise repl.job_queue_processes.'
+FROM own_jobs
+WHERE NOT broken AND NOT running AND kind <> 'c' AND NOT pg_is_in_recovery()
+  AND next_date < now() - interval '1 minute'
+UNION ALL
+SELECT 'error', 'link ' || l.link, 'the link is unreachable: ' || min(j.last_error),
+       'Check the remote server, and the link in repl.links; refreshes resume by themselves.'
+FROM own_jobs j JOIN repl.link_job_data l USING (job)
+WHERE j.failures > j.strikes AND strpos(j.last_error, format('link "%s"', l.link)) > 0
+GROUP BY l.link
+UNION ALL
+SELECT 'warning', 'log of ' || r.master::text,
+       format('the log has grown to %s, and is held for view %s at site %s', pg_size_pretty(l.bytes),
+              r.mview, r.site),
+       format('Refresh that view, or run: SELECT repl.drop_log_reader(%L);', r.reader)
+FROM repl.logs l JOIN repl.log_readers r USING (master)
+WHERE CASE WHEN l.bytes > nullif(pg_size_bytes(current_setting('repl.max_log_size', true)), -1) / 2
+                OR r.read_up_to < now() - interval '7 days'
+           THEN r.pending_changes > 0 AND r.pending_changes * 2 >= l.pending_changes END;
 
 --
 -- Following DDL
@@ -342,6 +560,10 @@ ALTER EVENT TRIGGER repl_drop ENABLE ALWAYS;
 SELECT pg_extension_config_dump('repl.site_data', '');
 SELECT pg_extension_config_dump('repl.log_data', '');
 SELECT pg_extension_config_dump('repl.log_data_id_seq', '');
+SELECT pg_extension_config_dump('repl.job_data', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
+SELECT pg_extension_config_dump('repl.job_data_job_seq', '');
+SELECT pg_extension_config_dump('repl.group_data', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
+SELECT pg_extension_config_dump('repl.group_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.mview_data', '');
 SELECT pg_extension_config_dump('repl.mview_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.refresh_data', '');
@@ -356,10 +578,14 @@ SELECT p.oid::regprocedure::text AS routine, l.level
 FROM (VALUES
         ('public', '{site_name, may_monitor, validate_link_options, close_link, set_link_user,
                      query, exec, link_is_open, capture, pending_changes, row_hash,
-                     stored_query, refuse_write, staleness, follow_ddl}'::name[]),
-        ('peer', '{serve, confirm}'),
+                     stored_query, refuse_write, staleness, follow_ddl, announce_job, next_run,
+                     scheduler_state, running_refreshes}'::name[]),
+        ('peer', '{serve, confirm, wait_for_changes}'),
         ('user', '{create_link, alter_link, drop_link, create_log, drop_log, purge_log,
-                   create_mview, alter_mview, drop_mview, refresh, explain_mview, compare}'),
+                   create_mview, alter_mview, drop_mview, refresh, explain_mview, compare,
+                   submit_job, alter_job, remove_job, run_job, cancel_job, refresh_dependent,
+                   create_refresh_group, add_to_refresh_group, remove_from_refresh_group,
+                   alter_refresh_group, drop_refresh_group, refresh_group, scheduled_refresh}'),
         ('admin', '{set_site_name, grant_access, revoke_access, drop_log_reader}')
      ) l (level, names)
      JOIN pg_proc p ON p.proname = ANY (l.names) AND p.pronamespace = 'repl'::regnamespace;
@@ -387,6 +613,7 @@ $$;
 
 GRANT USAGE ON SCHEMA repl TO PUBLIC;
 GRANT SELECT ON repl.links, repl.logs, repl.log_readers, repl.mviews, repl.refresh_history,
+                repl.jobs, repl.job_runs, repl.refresh_groups, repl.refresh_progress, repl.health,
                 repl.access_levels TO PUBLIC;
 
 --
@@ -415,6 +642,20 @@ COMMENT ON FUNCTION repl.drop_mview(text, bool) IS 'remove a materialized view';
 COMMENT ON FUNCTION repl.refresh(text, text, bool, bool) IS 'bring materialized views up to date';
 COMMENT ON FUNCTION repl.explain_mview(text) IS 'say how a view or query can be refreshed';
 COMMENT ON FUNCTION repl.compare IS 'list the rows in which a view differs from its query';
+COMMENT ON FUNCTION repl.submit_job IS 'run SQL in the background, once or on a schedule';
+COMMENT ON FUNCTION repl.alter_job IS 'change a job';
+COMMENT ON FUNCTION repl.remove_job IS 'remove a job';
+COMMENT ON FUNCTION repl.run_job IS 'run a job now, in the caller''s transaction';
+COMMENT ON FUNCTION repl.cancel_job IS 'cancel a job''s present run';
+COMMENT ON FUNCTION repl.next_run IS 'try a schedule out';
+COMMENT ON FUNCTION repl.refresh_group IS 'refresh a group''s views together';
+COMMENT ON FUNCTION repl.drop_refresh_group IS 'remove a refresh group, but not its views';
+COMMENT ON FUNCTION repl.alter_refresh_group IS 'change a refresh group''s schedule';
+COMMENT ON VIEW repl.jobs IS 'background jobs';
+COMMENT ON VIEW repl.job_runs IS 'the latest runs of jobs';
+COMMENT ON VIEW repl.refresh_groups IS 'views that are refreshed together';
+COMMENT ON VIEW repl.refresh_progress IS 'the refreshes that are running';
+COMMENT ON VIEW repl.health IS 'what needs attention; empty when all is well';
 COMMENT ON VIEW repl.links IS 'database links';
 COMMENT ON VIEW repl.logs IS 'materialized view logs';
 COMMENT ON VIEW repl.log_readers IS 'the views for which logs keep changes';

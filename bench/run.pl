@@ -15,7 +15,9 @@ use Bench::Data   qw(ROWS_PER_SCALE);
 use Bench::Report qw(print_heading);
 use Bench::Server;
 use Bench::Workload::Catchup;
+use Bench::Workload::Continuous;
 use Bench::Workload::Copy;
+use Bench::Workload::Jobs;
 use Bench::Workload::Latency;
 use Bench::Workload::Memory;
 use Bench::Workload::Writers;
@@ -25,7 +27,8 @@ use List::Util   qw(pairs);
 my @workloads = pairs(
     Bench::Workload::Catchup::workloads(), Bench::Workload::Copy::workloads(),
     Bench::Workload::Writers::workloads(), Bench::Workload::Latency::workloads(),
-    Bench::Workload::Memory::workloads(),
+    Bench::Workload::Memory::workloads(),  Bench::Workload::Jobs::workloads(),
+    Bench::Workload::Continuous::workloads(),
 );
 
 # A word names a workload, or every workload that has it before the slash.

@@ -80,7 +80,7 @@ SELECT arguments, attempt(format('SELECT repl.create_mview(%s)', arguments)) FRO
     ($$'other', 'SELECT id FROM t', build => 'prebuilt'$$),
     ($$'other', 'SELECT n FROM t', build => 'prebuilt'$$),
     ($$'x', 'TABLE t', on_commit => true$$),
-    ($$'x', 'TABLE t', schedule => '1 hour'$$),
+    ($$'x', 'TABLE t', schedule => 'adaptive'$$),
     ($$'x', 'TABLE t', updatable => true$$),
     ($$'x', 'TABLE t', rewrite => true$$),
     ($$'x', 'TABLE t', next_date => now()$$)) a (arguments);

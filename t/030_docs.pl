@@ -8,11 +8,12 @@ use FindBin;
 use lib "$FindBin::RealBin/lib";
 
 use PostgreSQL::Test::Utils;
+use ReplJobs;
 use ReplTest;
 use Test::More;
 
 my $root  = "$FindBin::RealBin/..";
-my %sites = map { $_ => server($_, bare => 1) } qw(master branch);
+my %sites = map { $_ => server($_, bare => 1, conf => [$PRELOAD]) } qw(master branch);
 
 sub significant_lines ($text) {
     return grep { /\S/ && !/^[(]\d+ rows?[)]$/ } map { s/\s+$//r } split /\n/, $text;

@@ -108,6 +108,9 @@ collect_arguments(Arguments *arguments, const char *types, va_list list)
 			case 'u':
 				add_argument(arguments, UUIDOID, PointerGetDatum(va_arg(list, void *)));
 				break;
+			case 'z':
+				add_argument(arguments, TIMESTAMPTZOID, Int64GetDatum(va_arg(list, int64)));
+				break;
 			case 'd':
 				type = va_arg(list, Oid);
 				add_argument(arguments, type, va_arg(list, Datum));

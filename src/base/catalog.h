@@ -22,6 +22,7 @@ typedef NullableDatum *CatalogRow;
  *		i  int32				T  List of char *
  *		l  int64				I  Bitmapset
  *		o  Oid					u  pg_uuid_t *, or NULL
+ *		z  TimestampTz
  *		d  a type's Oid, then a Datum
  */
 extern List *catalog_query(const char *sql, const char *types, ...);

@@ -15,10 +15,12 @@
 #include "commands/trigger.h"
 #include "executor/executor.h"
 #include "parser/parse_relation.h"
+#include "postmaster/bgworker.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "storage/sinvaladt.h"
+#include "tcop/pquery.h"
 #include "utils/acl.h"
 #include "utils/regproc.h"
 #include "utils/tuplesort.h"
@@ -52,6 +54,7 @@ typedef bool TU_UpdateIndexes;
 #else
 #define virtual_xact_proc(vxid) BackendIdGetProc((vxid).backendId)
 #define reindex_relation(stmt, relid, flags, params) reindex_relation(relid, flags, params)
+#define BGWORKER_BYPASS_ROLELOGINCHECK 0
 #define LockHeldByMe(tag, mode, or_stronger) LockHeldByMe(tag, mode)
 #define index_insert_cleanup(index, info) ((void) 0)
 #endif
@@ -74,6 +77,16 @@ typedef bool TU_UpdateIndexes;
 #define ExecBRDeleteTriggers(estate, epq, info, tid, fdw, slot, result, failure, merge)            \
 	ExecBRDeleteTriggers(estate, epq, info, tid, fdw, slot, result, failure)
 #endif
+
+static inline void
+portal_run(Portal portal, DestReceiver *receiver, QueryCompletion *completion)
+{
+#if PG_VERSION_NUM >= 180000
+	(void) PortalRun(portal, FETCH_ALL, true, receiver, receiver, completion);
+#else
+	(void) PortalRun(portal, FETCH_ALL, true, true, receiver, receiver, completion);
+#endif
+}
 
 static inline AclResult
 foreign_server_aclcheck(Oid server, Oid role, AclMode mode)

@@ -49,6 +49,14 @@ settings_pin_search_path(void)
 	setting_pin("search_path", "pg_catalog, pg_temp");
 }
 
+/* Those of a definition.  Unless listed, the caller's temporary schema would come first. */
+void
+settings_pin_saved(const char *search_path, const char *time_zone)
+{
+	setting_pin("search_path", psprintf("%s%spg_temp", search_path, search_path[0] ? ", " : ""));
+	setting_pin("timezone", time_zone);
+}
+
 /* Makes values' text forms exact, and readable under any settings. */
 void
 settings_pin_text_formats(void)

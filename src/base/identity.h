@@ -20,6 +20,7 @@ extern SavedIdentity identity_assume(Oid role);
 extern void identity_restore(SavedIdentity saved);
 extern void setting_pin(const char *name, const char *value);
 extern void settings_pin_search_path(void);
+extern void settings_pin_saved(const char *search_path, const char *time_zone);
 extern void settings_pin_text_formats(void);
 extern const char *iso_date_style(void);
 extern Oid relation_owner(Oid relid);

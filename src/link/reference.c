@@ -223,10 +223,10 @@ byte_offset(const char *sql, int character)
 }
 
 /* Makes the error point into "sql" instead of the user's statement. */
-static void
-report_syntax_error(ErrorData *error, char *sql)
+void
+report_syntax_error(ErrorData *error, const char *sql)
 {
-	error->internalquery = sql;
+	error->internalquery = pstrdup(sql);
 	error->internalpos = error->cursorpos;
 	error->cursorpos = 0;
 	ReThrowError(error);

@@ -23,6 +23,7 @@ typedef struct LinkedSql
 } LinkedSql;
 
 extern List *try_raw_parser(const char *sql, ErrorData **error);
+extern void report_syntax_error(ErrorData *error, const char *sql) __attribute__((noreturn));
 extern LinkedSql parse_linked_sql(const char *sql);
 
 #endif

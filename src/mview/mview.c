@@ -205,10 +205,7 @@ mview_assume_owner(const Mview *mview)
 {
 	SavedIdentity saved = identity_assume(mview->owner);
 
-	/* Unless it is listed, the caller's temporary schema would come first. */
-	setting_pin("search_path",
-				psprintf("%s%spg_temp", mview->search_path, mview->search_path[0] ? ", " : ""));
-	setting_pin("timezone", mview->time_zone);
+	settings_pin_saved(mview->search_path, mview->time_zone);
 	setting_pin("datestyle", mview->date_style);
 	settings_pin_text_formats();
 	return saved;

@@ -9,8 +9,8 @@ use Bench::Server;
 use Exporter qw(import);
 
 our @EXPORT_OK = qw(
-  ROWS_PER_SCALE PGBENCH_TABLES load_pgbench run_pgbench update_accounts insert_accounts
-  load_items insert_items check_copy
+  ROWS_PER_SCALE PGBENCH_TABLES load_pgbench run_pgbench run_pgbench_for
+  update_accounts insert_accounts load_items insert_items check_copy
 );
 
 use constant ROWS_PER_SCALE => 100_000;
@@ -24,11 +24,19 @@ sub load_pgbench ($db, $rows) {
     return;
 }
 
-# Returns transactions per second.
-sub run_pgbench ($db, $transactions, $seed) {
-    my $output = Bench::Server::output_of(qw(pgbench -n -M prepared -j 2 -c), $CLIENTS,
-        '-t', $transactions / $CLIENTS, "--random-seed=$seed", $db->client_conninfo);
+sub _pgbench ($db, @options) {
+    my $output =
+      Bench::Server::output_of(qw(pgbench -n -M prepared -j 2 -c), $CLIENTS, @options, $db->client_conninfo);
     return $output =~ /^tps = ([\d.]+)/m ? $1 : die "pgbench printed no rate:\n$output\n";
+}
+
+# Both return transactions per second.
+sub run_pgbench ($db, $transactions, $seed) {
+    return _pgbench($db, '-t', $transactions / $CLIENTS, "--random-seed=$seed");
+}
+
+sub run_pgbench_for ($db, $seconds) {
+    return _pgbench($db, '-T', $seconds);
 }
 
 # Changes every nth account, other ones in each run.  Returns seconds.

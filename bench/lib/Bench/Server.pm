@@ -24,12 +24,12 @@ my %DEFAULTS = (
 sub new ($class, $name, %settings) {
     my $dir  = File::Temp->newdir;
     my $port = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 1)->sockport;
-    my $self = bless { dir => $dir, port => $port }, $class;
+    my $self = bless { dir => $dir, port => $port, log => "log/$name.log" }, $class;
 
     %settings = (%DEFAULTS, port => $port, unix_socket_directories => $dir, %settings);
     make_path('log');
     output_of(qw(initdb --no-sync -U postgres --auth-local=trust --auth-host=scram-sha-256), $dir);
-    output_of(qw(pg_ctl start -D), $dir, '-l', "log/$name.log",
+    output_of(qw(pg_ctl start -D), $dir, '-l', $self->{log},
         map { ('-o', "-c $_='$settings{$_}'") } keys %settings);
 
     $self->{password} = $self->session('postgres')->query('SELECT gen_random_uuid()');
@@ -40,6 +40,13 @@ sub new ($class, $name, %settings) {
 sub DESTROY ($self) {
     local $? = $?;
     system qw(pg_ctl stop -s -m immediate -D), $self->{dir};
+    return;
+}
+
+# Restarts the server with these libraries, which ends its sessions.
+sub preload ($self, @libraries) {
+    $self->session('postgres')->query('ALTER SYSTEM SET shared_preload_libraries = ' . join ', ', @libraries);
+    output_of(qw(pg_ctl restart -D), $self->{dir}, '-l', $self->{log});
     return;
 }
 

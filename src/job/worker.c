@@ -1,0 +1,349 @@
+/*
+ * worker.c
+ *		The process that runs one queue's jobs while there are any.
+ *
+ * A role's queue is served by a session of that role, which therefore has no way
+ * to become another.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "job/queue.h"
+#include "job/run.h"
+
+/* How long an idle worker stays for the next job. */
+#define LINGER (3 * USECS_PER_SEC)
+
+/* When to look again after trouble, or at a job that repl.run_job() has locked. */
+#define RETRY_DELAY USECS_PER_SEC
+
+/* The longest that a continuous queue goes without looking at its jobs again. */
+#define WATCH_PERIOD USECS_PER_SEC
+
+/* How long a continuous queue keeps its worker while another queue has none. */
+#define CONTINUOUS_TURN (2 * USECS_PER_SEC)
+
+PGDLLEXPORT void repl_worker_main(Datum number);
+
+JobWatcher job_watcher = NULL;
+
+/* What a look at the queue's jobs found. */
+typedef struct Look
+{
+	Job *claimed;	 /* locked, and due */
+	List *watchable; /* int64 *: continuous jobs that are not resting */
+	TimestampTz due; /* of the others */
+} Look;
+
+static WorkerSlot *slot;
+static QueueKey key;
+static bool connected;
+static bool leaving_in_good_order;
+
+static bool
+has_extension(void)
+{
+	return OidIsValid(catalog_find_relation("job_data"));
+}
+
+/* Also breaks the jobs that no worker could start for. */
+static void
+survey_database(void *unused)
+{
+	ListCell *cell;
+
+	XactReadOnly = false;
+	if (!has_extension())
+		return;
+	foreach(cell, catalog_query("SELECT job, r.oid IS NULL FROM repl.job_data j"
+								" LEFT JOIN pg_roles r ON r.oid = j.owner"
+								" WHERE NOT broken AND kind = 'u' AND (r.oid IS NULL OR NOT (r.rolcanlogin OR $1))",
+								"b", BGWORKER_BYPASS_ROLELOGINCHECK != 0))
+		job_break(DatumGetInt64(((CatalogRow) lfirst(cell))[0].value), ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION,
+				  DatumGetBool(((CatalogRow) lfirst(cell))[1].value) ? "its owner has been dropped" : "its owner may not log in");
+	foreach(cell, catalog_query("SELECT queue, min(next_date) FROM repl.job_data WHERE NOT broken GROUP BY 1", ""))
+		queue_announce_at_end(DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value),
+							  DatumGetTimestampTz(((CatalogRow) lfirst(cell))[1].value));
+}
+
+static bool
+is_running_in_worker(int64 job)
+{
+	bool found = false;
+
+	LWLockAcquire(scheduler->lock, LW_SHARED);
+	for (int i = 0; i < max_worker_processes; i++)
+		found |= scheduler->workers[i].state == WORKER_BUSY && scheduler->workers[i].job == job &&
+				 scheduler->workers[i].key.database == key.database;
+	LWLockRelease(scheduler->lock);
+	return found;
+}
+
+/* The job may have run, or changed, between our reading it and our getting the lock. */
+static void
+try_to_claim(Look *look, int64 id, TimestampTz now)
+{
+	Job *job;
+
+	if (!job_lock(id, true, false))
+	{
+		look->due = Min(look->due, now + RETRY_DELAY);
+		return;
+	}
+	job = job_find(id, false);
+	if (job && !job->broken && job->next_date <= now && job->queue == key.queue)
+		look->claimed = job;
+	else
+	{
+		job_unlock(id);
+		look->due = now;
+	}
+}
+
+/* A job that another worker runs is that worker's to announce again. */
+static void
+look_at_jobs(void *argument)
+{
+	Look *look = argument;
+	TimestampTz now = GetCurrentTimestamp();
+	ListCell *cell;
+
+	foreach(cell, !has_extension() ? NIL
+								   : catalog_query("SELECT job, next_date FROM repl.job_data"
+												   " WHERE queue = $1 AND NOT broken ORDER BY next_date LIMIT $2",
+												   "oi", key.queue, key.queue == QUEUE_CONTINUOUS ? PG_INT32_MAX : 2 * max_worker_processes))
+	{
+		CatalogRow row = lfirst(cell);
+		TimestampTz due = DatumGetTimestampTz(row[1].value);
+
+		if (is_running_in_worker(DatumGetInt64(row[0].value)))
+			continue;
+		if (due > now || look->claimed)
+		{
+			look->due = Min(look->due, due);
+			return;
+		}
+		if (key.queue == QUEUE_CONTINUOUS)
+			look->watchable = lappend(look->watchable, &row[0].value);
+		else
+			try_to_claim(look, DatumGetInt64(row[0].value), now);
+	}
+}
+
+/* If anyone has set the due time since we began to look, we may only bring it forward. */
+static void
+publish(const Look *look, uint64 version)
+{
+	TimestampTz due = look->watchable ? GetCurrentTimestamp() : look->due;
+	Queue *queue;
+
+	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
+	queue = queue_find(key);
+	if (queue)
+	{
+		queue->due = queue->version++ == version ? due : Min(queue->due, due);
+		if (queue->survey)
+			queue->due = Min(queue->due, GetCurrentTimestamp());
+	}
+	slot->state = look->claimed ? WORKER_BUSY : WORKER_IDLE;
+	slot->job = look->claimed ? look->claimed->id : 0;
+	if (look->claimed && queue && queue->due != DT_NOEND)
+	{
+		WorkerSlot *other = queue_free_worker(key);
+
+		if (other == NULL)
+			wake_launcher();
+		else if (other->latch)
+			SetLatch(other->latch);
+	}
+	LWLockRelease(scheduler->lock);
+}
+
+static Look
+look_at_queue(void)
+{
+	Look look = {.due = DT_NOEND};
+	uint64 version = 0;
+	bool survey = false;
+	Queue *queue;
+
+	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
+	slot->job = 0;
+	queue = queue_find(key);
+	if (queue)
+	{
+		version = queue->version;
+		survey = queue->survey;
+		queue->survey = false;
+	}
+	LWLockRelease(scheduler->lock);
+
+	if (survey && attempt(survey_database, NULL))
+		proc_exit(1);
+	if (attempt(look_at_jobs, &look))
+		proc_exit(1);
+	publish(&look, version);
+	return look;
+}
+
+static void
+claim_continuous(void *argument)
+{
+	Look *look = argument;
+
+	try_to_claim(look, *(int64 *) linitial(look->watchable), GetCurrentTimestamp());
+}
+
+static void
+watch_and_run(const Look *look)
+{
+	TimestampTz until = Min(look->due, GetCurrentTimestamp() + WATCH_PERIOD);
+	ListCell *cell;
+
+	foreach(cell, job_watcher(look->watchable, until))
+	{
+		Look one = {.watchable = list_make1(lfirst(cell)), .due = DT_NOEND};
+
+		if (attempt(claim_continuous, &one))
+			proc_exit(1);
+		if (one.claimed)
+			job_run(one.claimed);
+		else
+			wait_until(Min(one.due, until));
+	}
+}
+
+/*
+ * Whether to leave: because jobs are paused or workers too many, because there
+ * has long been nothing to do, or to make way for a queue that has waited longer.
+ */
+static bool
+should_leave(TimestampTz last_busy, TimestampTz *due)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	int workers = 0;
+	bool make_way;
+	Queue *queue;
+
+	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
+	queue = queue_find(key);
+	*due = queue ? queue->due : DT_NOEND;
+	for (int i = 0; i < max_worker_processes; i++)
+		workers += scheduler->workers[i].state != WORKER_NONE;
+	make_way = slot->state != WORKER_STARTING && scheduler->waiting.due < *due &&
+			   (key.queue != QUEUE_CONTINUOUS || now > MyStartTimestamp + CONTINUOUS_TURN);
+	leaving_in_good_order = workers > job_queue_processes || make_way || (now >= last_busy + LINGER && (*due > now + RETRY_DELAY || (*due > now && queue_free_worker(key) != slot)));
+	if (make_way)
+		scheduler->waiting.due = DT_NOEND;
+	LWLockRelease(scheduler->lock);
+	return leaving_in_good_order;
+}
+
+static void
+serve_queue(void)
+{
+	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "repl job", ALLOCSET_DEFAULT_SIZES);
+	TimestampTz last_busy = 0;
+	TimestampTz due;
+	bool must_look = true; /* at first, which also readies the caches, and after a job */
+
+	while (!should_leave(last_busy, &due))
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		Look look = {0};
+
+		MemoryContextSwitchTo(context);
+		MemoryContextReset(context);
+		if (must_look || due <= now)
+			look = look_at_queue();
+		else
+		{
+			(void) pgstat_report_stat(true);
+			wait_until(Min(due, Max(last_busy + LINGER, now + RETRY_DELAY)));
+		}
+		if (look.claimed)
+			job_run(look.claimed);
+		else if (look.watchable)
+			watch_and_run(&look);
+		must_look = look.claimed || look.watchable;
+		if (must_look)
+		{
+			last_busy = GetCurrentTimestamp();
+			(void) pgstat_report_stat(false);
+			check_for_reload();
+		}
+	}
+}
+
+/* What made a worker fail may pass, or a survey may find the cause. */
+static void
+detach_worker(int code, Datum unused)
+{
+	TimestampTz retry = GetCurrentTimestamp() + RETRY_DELAY;
+	Queue *queue;
+
+	LWLockReleaseAll();
+	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
+	slot->state = WORKER_NONE;
+	queue = queue_find(key);
+	if (queue && !leaving_in_good_order)
+	{
+		queue->version++;
+		queue->due = !connected && queue_is_of_role(key.queue) ? DT_NOEND : retry;
+	}
+	wake_launcher();
+	LWLockRelease(scheduler->lock);
+	if (queue && !leaving_in_good_order)
+		queue_request_survey(key.database, retry);
+	if (!connected)
+		request_survey_of_databases(DT_NOBEGIN);
+}
+
+/* False if the slot has been taken back since we were registered. */
+static bool
+attach_worker(int number)
+{
+	bool ours;
+
+	slot = &scheduler->workers[number];
+	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
+	ours = slot->state == WORKER_STARTING && slot->pid == 0;
+	if (ours)
+	{
+		slot->pid = MyProcPid;
+		key = slot->key;
+	}
+	LWLockRelease(scheduler->lock);
+	return ours;
+}
+
+void
+repl_worker_main(Datum number)
+{
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	if (!attach_worker(DatumGetInt32(number)))
+		return;
+	before_shmem_exit(detach_worker, 0);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(key.database, queue_is_of_role(key.queue) ? key.queue : InvalidOid,
+											  BGWORKER_BYPASS_ROLELOGINCHECK);
+	connected = true;
+	pgstat_report_appname("repl job");
+
+	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
+	slot->latch = MyLatch;
+	LWLockRelease(scheduler->lock);
+	serve_queue();
+}
