@@ -5,15 +5,21 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
 
 #include "base/ddl.h"
+#include "job/job.h"
+#include "job/queue.h"
 #include "link/link.h"
 #include "log/buffer.h"
 #include "log/capture.h"
 #include "log/definition.h"
 #include "log/purge.h"
+#include "log/wakeup.h"
 #include "mview/guard.h"
+#include "mview/progress.h"
+#include "mview/scheduled.h"
 
 PG_MODULE_MAGIC;
 
@@ -27,6 +33,7 @@ at_xact(XactEvent event, void *unused)
 {
 	buffer_at_xact(event);
 	purge_at_xact(event);
+	queues_at_xact(event);
 	links_at_xact(event);
 }
 
@@ -51,14 +58,34 @@ repl_follow_ddl(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+static void
+start_shared_services(void)
+{
+	shared_area_register(&wakeup_area);
+	shared_area_register(&scheduler_area);
+	shared_area_register(&progress_area);
+	job_watcher = watch_continuous_jobs;
+	utility_hook_install();
+	launcher_register();
+}
+
 void
 _PG_init(void)
 {
 	DefineCustomBoolVariable("repl.global_names",
 							 "Requires a link to be named as the site that it reaches.", NULL,
 							 &link_global_names, false, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"repl.job_queue_processes", "Sets how many workers may run jobs; 0 pauses all jobs.", NULL,
+		&job_queue_processes, job_queue_processes, 0, 1000, PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("repl.max_log_size",
+							"Sets the backlog past which a log may drop a reader; -1 for none.",
+							NULL, &max_log_kilobytes, max_log_kilobytes, -1, PG_INT32_MAX,
+							PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
 	capture_shortcut_install();
 	RegisterXactCallback(at_xact, NULL);
 	RegisterSubXactCallback(at_subxact, NULL);
+	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
+		start_shared_services();
 }

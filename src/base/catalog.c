@@ -61,6 +61,18 @@ int_array(const Bitmapset *members)
 	return makeArrayResult(array, CurrentMemoryContext);
 }
 
+static Datum
+oid_array(const List *oids)
+{
+	ArrayBuildState *array = initArrayResult(OIDOID, CurrentMemoryContext, false);
+	ListCell *cell;
+
+	foreach(cell, oids)
+		accumArrayResult(array, ObjectIdGetDatum(lfirst_oid(cell)), false, OIDOID,
+						 CurrentMemoryContext);
+	return makeArrayResult(array, CurrentMemoryContext);
+}
+
 static void
 add_argument(Arguments *arguments, Oid type, Datum value)
 {
@@ -104,6 +116,9 @@ collect_arguments(Arguments *arguments, const char *types, va_list list)
 				break;
 			case 'I':
 				add_argument(arguments, INT4ARRAYOID, int_array(va_arg(list, Bitmapset *)));
+				break;
+			case 'O':
+				add_argument(arguments, OIDARRAYOID, oid_array(va_arg(list, List *)));
 				break;
 			case 'u':
 				add_argument(arguments, UUIDOID, PointerGetDatum(va_arg(list, void *)));
@@ -292,6 +307,17 @@ char *
 row_text(CatalogRow row, int column)
 {
 	return row[column].isnull ? NULL : TextDatumGetCString(row[column].value);
+}
+
+List *
+first_column_oids(const List *rows)
+{
+	List *oids = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+		oids = lappend_oid(oids, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
+	return oids;
 }
 
 List *

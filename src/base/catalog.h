@@ -22,7 +22,7 @@ typedef NullableDatum *CatalogRow;
  *		i  int32				T  List of char *
  *		l  int64				I  Bitmapset
  *		o  Oid					u  pg_uuid_t *, or NULL
- *		z  TimestampTz
+ *		z  TimestampTz			O  List of Oid
  *		d  a type's Oid, then a Datum
  */
 extern List *catalog_query(const char *sql, const char *types, ...);
@@ -38,6 +38,7 @@ extern void run_command(const char *format, ...) pg_attribute_printf(1, 2);
 extern void catalog_command(const char *format, ...) pg_attribute_printf(1, 2);
 
 extern char *row_text(CatalogRow row, int column);
+extern List *first_column_oids(const List *rows);
 extern List *row_text_list(CatalogRow row, int column);
 
 extern Oid catalog_find_relation(const char *name);

@@ -50,8 +50,10 @@ typedef bool TU_UpdateIndexes;
 #endif
 
 #if PG_VERSION_NUM >= 170000
+#define create_wait_event_set(count) CreateWaitEventSet(NULL, count)
 #define virtual_xact_proc(vxid) ProcNumberGetProc((vxid).procNumber)
 #else
+#define create_wait_event_set(count) CreateWaitEventSet(CurrentMemoryContext, count)
 #define virtual_xact_proc(vxid) BackendIdGetProc((vxid).backendId)
 #define reindex_relation(stmt, relid, flags, params) reindex_relation(relid, flags, params)
 #define BGWORKER_BYPASS_ROLELOGINCHECK 0

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_type.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -78,7 +79,7 @@ parse_relation_name(const char *text)
 }
 
 /* Comma-separated relation names, as a list of RangeVar. */
-List *
+static List *
 parse_relation_list(const char *text)
 {
 	List *names = NIL;
@@ -97,6 +98,22 @@ parse_relation_list(const char *text)
 		if (*at == '\0')
 			return names;
 	}
+}
+
+/* The OIDs that an argument gives: as a regclass, a name, or a list of names. */
+List *
+relations_named(FunctionCallInfo fcinfo, int number, const char *argument, bool list)
+{
+	List *relids = NIL;
+	ListCell *cell;
+	char *text;
+
+	if (get_fn_expr_argtype(fcinfo->flinfo, number) == REGCLASSOID)
+		return list_make1_oid(DatumGetObjectId(required_argument(fcinfo, number, argument)));
+	text = text_argument(fcinfo, number, argument);
+	foreach(cell, list ? parse_relation_list(text) : list_make1(parse_relation_name(text)))
+		relids = lappend_oid(relids, RangeVarGetRelid(lfirst(cell), NoLock, false));
+	return relids;
 }
 
 /* Index in the NULL-terminated "keywords", whatever the case and blanks; or -1. */

@@ -14,7 +14,7 @@ extern Datum required_argument(FunctionCallInfo fcinfo, int number, const char *
 
 extern char *parse_global_name(const char *text, const char *what);
 extern RangeVar *parse_relation_name(const char *text);
-extern List *parse_relation_list(const char *text);
+extern List *relations_named(FunctionCallInfo fcinfo, int number, const char *argument, bool list);
 extern int find_keyword(const char *text, const char *const *keywords);
 extern int parse_keyword(const char *text, const char *const *keywords, const char *what);
 

@@ -37,36 +37,44 @@ check_sql(const char *what)
 		return;
 	if (error)
 		report_syntax_error(error, what);
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("a job needs a statement to run"));
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("a job needs a statement to run"));
 }
 
 static void
 check_can_log_in(Oid role)
 {
-	if (BGWORKER_BYPASS_ROLELOGINCHECK == 0 && catalog_row("SELECT FROM pg_roles WHERE oid = $1 AND rolcanlogin", "o", role) == NULL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
-				errmsg("role \"%s\" cannot have jobs, since it may not log in", GetUserNameFromId(role, false)),
-				errhint("Before PostgreSQL 17 it needs the LOGIN attribute, though no password and no line in pg_hba.conf."));
+	if (BGWORKER_BYPASS_ROLELOGINCHECK == 0 &&
+		catalog_row("SELECT FROM pg_roles WHERE oid = $1 AND rolcanlogin", "o", role) == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
+			errmsg("role \"%s\" cannot have jobs, since it may not log in",
+				   GetUserNameFromId(role, false)),
+			errhint(
+				"Before PostgreSQL 17 it needs the LOGIN attribute, though no password and no line in pg_hba.conf."));
 }
 
 static void
 set_next_date(Job *job, TimestampTz next_date)
 {
-	job->next_date = job->planned = job->anchor = TIMESTAMP_IS_NOBEGIN(next_date) ? GetCurrentTimestamp() : next_date;
+	job->next_date = job->planned = job->anchor =
+		TIMESTAMP_IS_NOBEGIN(next_date) ? GetCurrentTimestamp() : next_date;
 }
 
 static Job
 new_job(JobKind kind, Oid owner, const char *name)
 {
 	if (scheduler == NULL)
-		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg("jobs do not run, since repl is not preloaded"),
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("jobs do not run, since repl is not preloaded"),
 				errhint("Add repl to shared_preload_libraries and restart the server."));
-	return (Job){.id = DatumGetInt64(catalog_row("SELECT nextval('repl.job_data_job_seq')", "")[0].value),
-				 .name = name,
-				 .owner = owner,
-				 .kind = kind,
-				 .search_path = pstrdup(namespace_search_path),
-				 .time_zone = pstrdup(pg_get_timezone_name(session_timezone))};
+	return (Job){
+		.id = DatumGetInt64(catalog_row("SELECT nextval('repl.job_data_job_seq')", "")[0].value),
+		.name = name,
+		.owner = owner,
+		.kind = kind,
+		.search_path = pstrdup(namespace_search_path),
+		.time_zone = pstrdup(pg_get_timezone_name(session_timezone))};
 }
 
 /* NULL for one of nothing but blanks. */
@@ -116,7 +124,8 @@ repl_submit_job(PG_FUNCTION_ARGS)
  * repl.scheduled_refresh() with its ID.
  */
 int64
-job_set_managed(int64 id, Oid owner, const char *name, const char *schedule, const TimestampTz *next_date)
+job_set_managed(int64 id, Oid owner, const char *name, const char *schedule,
+				const TimestampTz *next_date)
 {
 	Job job;
 
@@ -127,12 +136,15 @@ job_set_managed(int64 id, Oid owner, const char *name, const char *schedule, con
 	if (schedule == NULL && next_date == NULL)
 		return 0;
 	if (schedule && find_keyword(schedule, (const char *const[]){"adaptive", NULL}) == 0)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("schedule \"adaptive\" is not supported in this release"),
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("schedule \"adaptive\" is not supported in this release"),
 				errhint("Use 'continuous' or a fixed schedule."));
-	job = new_job(schedule && schedule_is_continuous(schedule) ? JOB_CONTINUOUS : JOB_MANAGED, owner, name);
+	job = new_job(schedule && schedule_is_continuous(schedule) ? JOB_CONTINUOUS : JOB_MANAGED,
+				  owner, name);
 	job.what = psprintf("SELECT repl.scheduled_refresh(%lld)", (long long) job.id);
 	job.schedule = schedule;
-	set_next_date(&job, schedule && job.kind == JOB_MANAGED ? check_schedule(&job) : GetCurrentTimestamp());
+	set_next_date(&job, schedule && job.kind == JOB_MANAGED ? check_schedule(&job)
+															: GetCurrentTimestamp());
 	if (next_date)
 		set_next_date(&job, *next_date);
 	job_insert(&job);
@@ -153,7 +165,8 @@ job_argument(FunctionCallInfo fcinfo, const char *command, bool for_update)
 	else
 		job = NULL;
 	if (job == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("job %lld does not exist, or is not yours", (long long) id),
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("job %lld does not exist, or is not yours", (long long) id),
 				errhint("See repl.jobs."));
 	return job;
 }
@@ -162,9 +175,10 @@ static void
 require_user_job(const Job *job)
 {
 	if (job->kind != JOB_USER)
-		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				errmsg("job %lld belongs to a materialized view or refresh group", (long long) job->id),
-				errhint("Change its schedule with repl.alter_mview() or repl.alter_refresh_group()."));
+		ereport(
+			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			errmsg("job %lld belongs to a materialized view or refresh group", (long long) job->id),
+			errhint("Change its schedule with repl.alter_mview() or repl.alter_refresh_group()."));
 }
 
 Datum
@@ -235,5 +249,6 @@ repl_cancel_job(PG_FUNCTION_ARGS)
 	CatalogRow runner = catalog_row("SELECT pid FROM repl.job_lock_data WHERE job = $1", "l",
 									job_argument(fcinfo, "repl.cancel_job()", false)->id);
 
-	PG_RETURN_BOOL(runner && !runner[0].isnull && kill(DatumGetInt32(runner[0].value), SIGINT) == 0);
+	PG_RETURN_BOOL(runner && !runner[0].isnull &&
+				   kill(DatumGetInt32(runner[0].value), SIGINT) == 0);
 }

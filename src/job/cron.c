@@ -88,8 +88,9 @@ parse_field(const char *at, const FieldRange *range, uint64 *bits, const char **
 		if (range->words == weekday_words && to == 0 && from > 0)
 			to = range->last; /* as in FRI-SUN */
 		if (from < range->first || to > range->last || from > to || step == 0)
-			*problem = psprintf("The %s must be from %d to %d, ranges must rise, and steps be above 0.",
-								range->name, range->first, range->last);
+			*problem =
+				psprintf("The %s must be from %d to %d, ranges must rise, and steps be above 0.",
+						 range->name, range->first, range->last);
 		for (int value = from; *problem == NULL && value <= to; value += step)
 			*bits |= UINT64CONST(1) << value;
 	} while (*at++ == ',');
@@ -138,8 +139,8 @@ day_matches(const Cron *cron, int julian)
 	int day;
 
 	j2date(julian, &year, &month, &day);
-	return has(cron, FIELD_MONTH, month) &&
-		   (cron->any_day ? weekday && has(cron, FIELD_DAY, day) : weekday || has(cron, FIELD_DAY, day));
+	return has(cron, FIELD_MONTH, month) && (cron->any_day ? weekday && has(cron, FIELD_DAY, day)
+														   : weekday || has(cron, FIELD_DAY, day));
 }
 
 static struct pg_tm
@@ -150,7 +151,8 @@ wall_clock(TimestampTz time)
 	int zone;
 
 	if (timestamp2tm(time, &zone, &fields, &fraction, NULL, NULL) != 0)
-		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE), errmsg("timestamp out of range"));
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("timestamp out of range"));
 	return fields;
 }
 
@@ -183,13 +185,14 @@ next_on_day(const Cron *cron, int julian, TimestampTz after)
 	for (int hour = 0; hour < HOURS_PER_DAY; hour++)
 		for (int minute = 0; minute < MINS_PER_HOUR && has(cron, FIELD_HOUR, hour); minute++)
 		{
-			Timestamp wall =
-				(julian - POSTGRES_EPOCH_JDATE) * USECS_PER_DAY + hour * USECS_PER_HOUR + minute * USECS_PER_MINUTE;
+			Timestamp wall = (julian - POSTGRES_EPOCH_JDATE) * USECS_PER_DAY +
+							 hour * USECS_PER_HOUR + minute * USECS_PER_MINUTE;
 			TimestampTz time;
 
 			if (!has(cron, FIELD_MINUTE, minute))
 				continue;
-			time = DatumGetTimestampTz(DirectFunctionCall1(timestamp_timestamptz, TimestampGetDatum(wall)));
+			time = DatumGetTimestampTz(
+				DirectFunctionCall1(timestamp_timestamptz, TimestampGetDatum(wall)));
 			if (time > after)
 				earliest = Min(earliest, time);
 		}
@@ -202,7 +205,8 @@ cron_next(const Cron *cron, TimestampTz after)
 {
 	struct pg_tm wall = wall_clock(after);
 	int today = date2j(wall.tm_year, wall.tm_mon, wall.tm_mday);
-	TimestampTz next = cron->fields[FIELD_HOUR] == EVERY_HOUR ? next_within_two_hours(cron, after) : DT_NOEND;
+	TimestampTz next =
+		cron->fields[FIELD_HOUR] == EVERY_HOUR ? next_within_two_hours(cron, after) : DT_NOEND;
 
 	for (int day = today; next == DT_NOEND && day < today + SEARCHED_DAYS; day++)
 		if (day_matches(cron, day))

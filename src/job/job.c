@@ -54,8 +54,9 @@ job_insert(Job *job)
 	catalog_query("INSERT INTO repl.job_data (job, name, owner, kind, what, schedule, search_path,"
 				  "  time_zone, next_date, planned, anchor)"
 				  " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9, $9)",
-				  "ltodttttz", job->id, job->name, job->owner, CHAROID, CharGetDatum((char) job->kind), job->what,
-				  job->schedule, job->search_path, job->time_zone, job->next_date);
+				  "ltodttttz", job->id, job->name, job->owner, CHAROID,
+				  CharGetDatum((char) job->kind), job->what, job->schedule, job->search_path,
+				  job->time_zone, job->next_date);
 }
 
 void
@@ -64,9 +65,9 @@ job_update(const Job *job)
 	catalog_query("UPDATE repl.job_data SET owner = $2, kind = $3, what = $4, schedule = $5,"
 				  " search_path = $6, time_zone = $7, next_date = $8, planned = $9, anchor = $10,"
 				  " broken = $11, failures = $12, strikes = $13 WHERE job = $1",
-				  "lodttttzzzbii", job->id, job->owner, CHAROID, CharGetDatum((char) job->kind), job->what,
-				  job->schedule, job->search_path, job->time_zone, job->next_date, job->planned, job->anchor,
-				  job->broken, job->failures, job->strikes);
+				  "lodttttzzzbii", job->id, job->owner, CHAROID, CharGetDatum((char) job->kind),
+				  job->what, job->schedule, job->search_path, job->time_zone, job->next_date,
+				  job->planned, job->anchor, job->broken, job->failures, job->strikes);
 }
 
 void

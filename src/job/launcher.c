@@ -32,7 +32,8 @@ static BackgroundWorkerHandle **handles;
 static BackgroundWorker
 describe_worker(const char *name, const char *function)
 {
-	BackgroundWorker worker = {.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+	BackgroundWorker worker = {.bgw_flags =
+								   BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
 							   .bgw_start_time = BgWorkerStart_RecoveryFinished,
 							   .bgw_restart_time = BGW_NEVER_RESTART};
 
@@ -136,9 +137,11 @@ has_room_for(Oid queue)
 	for (int i = 0; i < max_worker_processes; i++)
 	{
 		workers += scheduler->workers[i].state != WORKER_NONE;
-		refreshing += scheduler->workers[i].state != WORKER_NONE && !queue_is_of_role(scheduler->workers[i].key.queue);
+		refreshing += scheduler->workers[i].state != WORKER_NONE &&
+					  !queue_is_of_role(scheduler->workers[i].key.queue);
 	}
-	return workers < job_queue_processes && (queue_is_of_role(queue) || refreshing < Max(job_queue_processes - 1, 1));
+	return workers < job_queue_processes &&
+		   (queue_is_of_role(queue) || refreshing < Max(job_queue_processes - 1, 1));
 }
 
 static bool
@@ -163,7 +166,8 @@ earliest_unserved(bool with_room)
 		Queue *queue = &scheduler->queues[i];
 
 		if (queue->due < (earliest ? earliest->due : DT_NOEND) &&
-			(!with_room || (queue_is_of_role(queue->key.queue) ? room_for_role : room_for_refresh)) &&
+			(!with_room ||
+			 (queue_is_of_role(queue->key.queue) ? room_for_role : room_for_refresh)) &&
 			!database_is_closed(queue->key.database) && queue_free_worker(queue->key) == NULL)
 			earliest = queue;
 	}
@@ -202,7 +206,8 @@ serve_queues(TimestampTz now)
 	queue = job_queue_processes > 0 ? earliest_unserved(false) : NULL;
 	if (queue && queue->due <= now + HEAD_START)
 	{
-		if (scheduler->waiting.due == DT_NOEND || !queue_keys_equal(scheduler->waiting.key, queue->key))
+		if (scheduler->waiting.due == DT_NOEND ||
+			!queue_keys_equal(scheduler->waiting.key, queue->key))
 			wake_workers();
 		scheduler->waiting = *queue;
 		return again;

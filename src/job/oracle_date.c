@@ -55,7 +55,8 @@ split(Timestamp date)
 	Day day = {.time = (date % USECS_PER_DAY + USECS_PER_DAY) % USECS_PER_DAY};
 
 	if (TIMESTAMP_NOT_FINITE(date))
-		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE), errmsg("timestamp out of range"));
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("timestamp out of range"));
 	day.julian = (int) ((date - day.time) / USECS_PER_DAY) + POSTGRES_EPOCH_JDATE;
 	j2date(day.julian, &day.year, &day.month, &day.day);
 	return day;
@@ -80,7 +81,8 @@ parse_unit(const char *name)
 	for (int unit = 0; unit < (int) lengthof(unit_names); unit++)
 		if (find_keyword(name, unit_names[unit]) >= 0)
 			return unit;
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("cannot truncate or round a date to \"%s\"", name),
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("cannot truncate or round a date to \"%s\"", name),
 			errhint("Use one of: YYYY, Q, MM, WW, W, IW, DAY, DD, HH, MI."));
 }
 
@@ -148,9 +150,10 @@ oracle_next_day(Timestamp date, const char *weekday)
 
 	weekday += strspn(weekday, " ");
 	if (wanted < 0)
-		wanted = parse_keyword(pnstrdup(weekday, pg_mbcliplen(weekday, (int) strlen(weekday), 3)), names,
-							   "day of the week");
-	return date + ((wanted - j2day(split(date).julian) + DAYS_IN_WEEK - 1) % DAYS_IN_WEEK + 1) * USECS_PER_DAY;
+		wanted = parse_keyword(pnstrdup(weekday, pg_mbcliplen(weekday, (int) strlen(weekday), 3)),
+							   names, "day of the week");
+	return date + ((wanted - j2day(split(date).julian) + DAYS_IN_WEEK - 1) % DAYS_IN_WEEK + 1) *
+					  USECS_PER_DAY;
 }
 
 Timestamp

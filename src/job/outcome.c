@@ -21,8 +21,9 @@ is_outage(const ErrorData *error)
 {
 	int code = error->sqlerrcode;
 
-	return ERRCODE_TO_CATEGORY(code) == ERRCODE_CONNECTION_EXCEPTION || code == ERRCODE_ADMIN_SHUTDOWN ||
-		   code == ERRCODE_CRASH_SHUTDOWN || code == ERRCODE_CANNOT_CONNECT_NOW || code == ERRCODE_TOO_MANY_CONNECTIONS;
+	return ERRCODE_TO_CATEGORY(code) == ERRCODE_CONNECTION_EXCEPTION ||
+		   code == ERRCODE_ADMIN_SHUTDOWN || code == ERRCODE_CRASH_SHUTDOWN ||
+		   code == ERRCODE_CANNOT_CONNECT_NOW || code == ERRCODE_TOO_MANY_CONNECTIONS;
 }
 
 /* An expression is the owner's code. */
@@ -45,7 +46,8 @@ normal_next_date(const Job *job, TimestampTz now)
 static void
 plan_after_success(Job *job, TimestampTz start, TimestampTz now)
 {
-	job->next_date = job->kind == JOB_CONTINUOUS ? now + Min((now - start) / 2, USECS_PER_SEC) : normal_next_date(job, now);
+	job->next_date = job->kind == JOB_CONTINUOUS ? now + Min((now - start) / 2, USECS_PER_SEC)
+												 : normal_next_date(job, now);
 	job->planned = job->next_date;
 }
 
@@ -54,24 +56,33 @@ static void
 plan_after_failure(Job *job, TimestampTz now)
 {
 	int doublings = Min(Max(job->strikes - 1, 0), STRIKES_TO_BREAK);
-	TimestampTz normal = job->kind == JOB_CONTINUOUS ? now + USECS_PER_MINUTE : normal_next_date(job, now);
+	TimestampTz normal =
+		job->kind == JOB_CONTINUOUS ? now + USECS_PER_MINUTE : normal_next_date(job, now);
 
-	job->next_date = Min(now + ((job->kind == JOB_CONTINUOUS ? USECS_PER_SEC : USECS_PER_MINUTE) << doublings), normal);
+	job->next_date =
+		Min(now + ((job->kind == JOB_CONTINUOUS ? USECS_PER_SEC : USECS_PER_MINUTE) << doublings),
+			normal);
 	if (job->next_date == normal)
 		job->planned = normal;
 }
 
 static void
-add_to_history(const Job *job, const Job *started, TimestampTz start, TimestampTz now, const ErrorData *error)
+add_to_history(const Job *job, const Job *started, TimestampTz start, TimestampTz now,
+			   const ErrorData *error)
 {
-	catalog_query("INSERT INTO repl.job_run_data VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
-				  " ON CONFLICT (ring, slot) DO UPDATE SET job = $3, name = $4, owner = $5,"
-				  "  scheduled = $6, started = $7, finished = $8, sqlstate = $9, error = $10",
-				  "liltozzztt", job->schedule ? job->id : 0,
-				  (int32) (job->schedule ? job->runs % RUNS_KEPT_PER_JOB
-										 : DatumGetInt64(catalog_row("SELECT nextval('repl.job_run_seq')", "")[0].value) % SINGLE_RUNS_KEPT),
-				  job->id, job->name, job->owner, job->kind == JOB_CONTINUOUS ? start : Min(started->next_date, start), start, now,
-				  error ? unpack_sql_state(error->sqlerrcode) : NULL, error ? error->message : NULL);
+	catalog_query(
+		"INSERT INTO repl.job_run_data VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
+		" ON CONFLICT (ring, slot) DO UPDATE SET job = $3, name = $4, owner = $5,"
+		"  scheduled = $6, started = $7, finished = $8, sqlstate = $9, error = $10",
+		"liltozzztt", job->schedule ? job->id : 0,
+		(int32) (job->schedule
+					 ? job->runs % RUNS_KEPT_PER_JOB
+					 : DatumGetInt64(
+						   catalog_row("SELECT nextval('repl.job_run_seq')", "")[0].value) %
+						   SINGLE_RUNS_KEPT),
+		job->id, job->name, job->owner,
+		job->kind == JOB_CONTINUOUS ? start : Min(started->next_date, start), start, now,
+		error ? unpack_sql_state(error->sqlerrcode) : NULL, error ? error->message : NULL);
 }
 
 /*
@@ -96,24 +107,28 @@ job_record_run(const Job *started, TimestampTz start, const ErrorData *error)
 	}
 
 	job->failures = error ? job->failures + 1 : 0;
-	job->strikes = error == NULL || (job->kind != JOB_USER && is_outage(error)) ? 0 : job->strikes + 1;
+	job->strikes =
+		error == NULL || (job->kind != JOB_USER && is_outage(error)) ? 0 : job->strikes + 1;
 	job->broken = (job->broken && !started->broken) || job->strikes >= STRIKES_TO_BREAK;
 	if (!rescheduled && error)
 		plan_after_failure(job, now);
 	else if (!rescheduled)
 		plan_after_success(job, start, now);
-	catalog_query("UPDATE repl.job_data SET next_date = $2, planned = $3, broken = $4, failures = $5,"
-				  " strikes = $6, last_sqlstate = $7, last_error = $8, runs = runs + 1,"
-				  " last_date = CASE WHEN $7 IS NULL THEN $9 ELSE last_date END WHERE job = $1",
-				  "lzzbiittz", job->id, job->next_date, job->planned, job->broken, job->failures, job->strikes,
-				  error ? unpack_sql_state(error->sqlerrcode) : NULL, error ? error->message : NULL, start);
+	catalog_query(
+		"UPDATE repl.job_data SET next_date = $2, planned = $3, broken = $4, failures = $5,"
+		" strikes = $6, last_sqlstate = $7, last_error = $8, runs = runs + 1,"
+		" last_date = CASE WHEN $7 IS NULL THEN $9 ELSE last_date END WHERE job = $1",
+		"lzzbiittz", job->id, job->next_date, job->planned, job->broken, job->failures,
+		job->strikes, error ? unpack_sql_state(error->sqlerrcode) : NULL,
+		error ? error->message : NULL, start);
 }
 
 /* For what no retry can mend. */
 void
 job_break(int64 id, int code, const char *reason)
 {
-	catalog_query("UPDATE repl.job_data SET broken = true, failures = failures + 1, last_sqlstate = $2,"
-				  " last_error = $3 WHERE job = $1",
-				  "ltt", id, unpack_sql_state(code), reason);
+	catalog_query(
+		"UPDATE repl.job_data SET broken = true, failures = failures + 1, last_sqlstate = $2,"
+		" last_error = $3 WHERE job = $1",
+		"ltt", id, unpack_sql_state(code), reason);
 }

@@ -34,7 +34,8 @@ static List *announcements;
 static Size
 scheduler_size(void)
 {
-	return add_size(offsetof(Scheduler, workers), mul_size(max_worker_processes, sizeof(WorkerSlot)));
+	return add_size(offsetof(Scheduler, workers),
+					mul_size(max_worker_processes, sizeof(WorkerSlot)));
 }
 
 static void
@@ -44,7 +45,8 @@ initialize_scheduler(void)
 	scheduler->waiting.due = DT_NOEND;
 }
 
-const SharedArea scheduler_area = {"repl scheduler", scheduler_size, (void **) &scheduler, initialize_scheduler};
+const SharedArea scheduler_area = {"repl scheduler", scheduler_size, (void **) &scheduler,
+								   initialize_scheduler};
 
 /* Where the key is, or belongs. */
 static int
@@ -70,7 +72,9 @@ queue_find(QueueKey key)
 {
 	int place = queue_place(key);
 
-	return place < scheduler->nqueues && queue_keys_equal(scheduler->queues[place].key, key) ? &scheduler->queues[place] : NULL;
+	return place < scheduler->nqueues && queue_keys_equal(scheduler->queues[place].key, key)
+			   ? &scheduler->queues[place]
+			   : NULL;
 }
 
 /* NULL if there is no room. */
@@ -137,8 +141,10 @@ announce(QueueKey key, TimestampTz due, bool survey)
 	}
 	LWLockRelease(scheduler->lock);
 	if (queue == NULL)
-		ereport(WARNING, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("a job will not run, since %d pairs of a database and a role have jobs already", MAX_QUEUES));
+		ereport(
+			WARNING, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("a job will not run, since %d pairs of a database and a role have jobs already",
+				   MAX_QUEUES));
 }
 
 /* Says that a committed job of the queue is due at this time. */
@@ -210,7 +216,8 @@ queues_at_xact(XactEvent event)
 static Datum
 job_column(const TriggerData *trigger, const char *name)
 {
-	TupleTableSlot *row = TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newslot : trigger->tg_trigslot;
+	TupleTableSlot *row =
+		TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newslot : trigger->tg_trigslot;
 	bool isnull;
 
 	return slot_getattr(row, SPI_fnumber(row->tts_tupleDescriptor, name), &isnull);
@@ -234,14 +241,17 @@ repl_announce_job(PG_FUNCTION_ARGS)
 Datum
 repl_scheduler_state(PG_FUNCTION_ARGS)
 {
-	const char *state = scheduler == NULL ? "not loaded" : job_queue_processes == 0 ? "paused" : NULL;
+	const char *state = scheduler == NULL		   ? "not loaded"
+						: job_queue_processes == 0 ? "paused"
+												   : NULL;
 
 	if (state == NULL)
 	{
 		LWLockAcquire(scheduler->lock, LW_SHARED);
 		if (scheduler->out_of_slots)
 			state = "out of slots";
-		else if (scheduler->waiting.due < TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -NOTABLE_DELAY_MILLISECONDS))
+		else if (scheduler->waiting.due <
+				 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -NOTABLE_DELAY_MILLISECONDS))
 			state = "busy";
 		LWLockRelease(scheduler->lock);
 	}
@@ -255,7 +265,8 @@ wait_until(TimestampTz time)
 	TimestampTz now = GetCurrentTimestamp();
 	long timeout = TimestampDifferenceMilliseconds(now, Min(time, now + USECS_PER_MINUTE));
 
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout, PG_WAIT_EXTENSION);
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
+					 PG_WAIT_EXTENSION);
 	ResetLatch(MyLatch);
 	check_for_reload();
 }

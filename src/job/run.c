@@ -64,7 +64,8 @@ attempt(void (*step)(void *), void *argument)
 static void
 set_for_session(const char *name, const char *value)
 {
-	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SET, true, 0, false);
+	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SET, true, 0,
+							 false);
 }
 
 /* Whatever the job or the database's settings have asked for, we must write. */
@@ -85,7 +86,8 @@ run_and_record(void *argument)
 {
 	const Run *run = argument;
 
-	set_for_session("search_path", run->job->kind == JOB_USER ? run->job->search_path : "pg_catalog, pg_temp");
+	set_for_session("search_path",
+					run->job->kind == JOB_USER ? run->job->search_path : "pg_catalog, pg_temp");
 	set_for_session("timezone", run->job->time_zone);
 	if (StatementTimeout > 0)
 		enable_timeout_after(STATEMENT_TIMEOUT, StatementTimeout);

@@ -21,10 +21,11 @@ PG_FUNCTION_INFO_V1(repl_next_run);
 void
 report_bad_schedule(const char *schedule, const char *detail)
 {
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("invalid schedule \"%s\"", schedule),
-			errdetail_internal("%s", detail),
-			errhint("Give five cron fields as in '30 2 * * MON', an interval as in '10 minutes', or an "
-					"expression for the next time as in 'TRUNC(SYSDATE) + 1'."));
+	ereport(
+		ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+		errmsg("invalid schedule \"%s\"", schedule), errdetail_internal("%s", detail),
+		errhint("Give five cron fields as in '30 2 * * MON', an interval as in '10 minutes', or an "
+				"expression for the next time as in 'TRUNC(SYSDATE) + 1'."));
 }
 
 /* Without blanks and semicolons at the end. */
@@ -67,20 +68,23 @@ parse_interval(const char *schedule)
 	schedule += strspn(schedule, " \t\r\n");
 	if (schedule[strcspn(schedule, "()*/'\"")] != '\0')
 		return NULL;
-	if ((ParseDateTime(schedule, buffer, sizeof(buffer), fields, types, MAXDATEFIELDS, &count) != 0 ||
+	if ((ParseDateTime(schedule, buffer, sizeof(buffer), fields, types, MAXDATEFIELDS, &count) !=
+			 0 ||
 		 DecodeInterval(fields, types, count, INTERVAL_FULL_RANGE, &kind, &parts) != 0) &&
 		DecodeISO8601Interval(pstrdup(schedule), &kind, &parts) != 0)
 		return NULL;
-	return DatumGetIntervalP(DirectFunctionCall3(interval_in, CStringGetDatum(schedule), ObjectIdGetDatum(InvalidOid),
-												 Int32GetDatum(-1)));
+	return DatumGetIntervalP(DirectFunctionCall3(interval_in, CStringGetDatum(schedule),
+												 ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1)));
 }
 
 static TimestampTz
 nth_time(TimestampTz anchor, Interval *interval, int64 count)
 {
-	Datum span = DirectFunctionCall2(interval_mul, IntervalPGetDatum(interval), Float8GetDatum((double) count));
+	Datum span = DirectFunctionCall2(interval_mul, IntervalPGetDatum(interval),
+									 Float8GetDatum((double) count));
 
-	return DatumGetTimestampTz(DirectFunctionCall2(timestamptz_pl_interval, TimestampTzGetDatum(anchor), span));
+	return DatumGetTimestampTz(
+		DirectFunctionCall2(timestamptz_pl_interval, TimestampTzGetDatum(anchor), span));
 }
 
 /* Multiplying from the anchor keeps the 31st from becoming the 28th for good. */
@@ -88,11 +92,13 @@ static TimestampTz
 interval_next(const char *schedule, Interval *interval, TimestampTz anchor, TimestampTz after)
 {
 	double length = (double) interval->time +
-					((double) interval->month * DAYS_PER_YEAR / MONTHS_PER_YEAR + interval->day) * USECS_PER_DAY;
+					((double) interval->month * DAYS_PER_YEAR / MONTHS_PER_YEAR + interval->day) *
+						USECS_PER_DAY;
 	int64 count;
 
 	if (length < 1000 || interval->time < 0 || interval->day < 0 || interval->month < 0)
-		report_bad_schedule(schedule, "An interval must be a millisecond or more, with no negative part.");
+		report_bad_schedule(schedule,
+							"An interval must be a millisecond or more, with no negative part.");
 	count = Max((int64) (((double) after - (double) anchor) / length) - 1, 1);
 	while (nth_time(anchor, interval, count) <= after)
 	{
@@ -116,7 +122,8 @@ schedule_next(const char *schedule, TimestampTz anchor, TimestampTz planned, Tim
 
 	if (strlen(schedule) > MAX_SCHEDULE_BYTES)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("a schedule can have at most %d bytes", MAX_SCHEDULE_BYTES), errhint("Put it into a function."));
+				errmsg("a schedule can have at most %d bytes", MAX_SCHEDULE_BYTES),
+				errhint("Put it into a function."));
 	if (find_keyword(plain, (const char *const[]){"continuous", "adaptive", NULL}) >= 0)
 		report_bad_schedule(schedule, "It has no next time, and is for refreshes only.");
 	if (cron_parse(plain, &cron))
@@ -130,7 +137,8 @@ schedule_next(const char *schedule, TimestampTz anchor, TimestampTz planned, Tim
 			next = expression_next(trim(schedule), now);
 	}
 	if (next <= now || TIMESTAMP_NOT_FINITE(next))
-		report_bad_schedule(schedule, psprintf("It gives no time after %s.", timestamptz_to_str(now)));
+		report_bad_schedule(schedule,
+							psprintf("It gives no time after %s.", timestamptz_to_str(now)));
 	return next;
 }
 
@@ -150,6 +158,7 @@ repl_next_run(PG_FUNCTION_ARGS)
 	TimestampTz after = PG_GETARG_TIMESTAMPTZ(1);
 
 	if (TIMESTAMP_NOT_FINITE(after))
-		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE), errmsg("argument \"after\" must be finite"));
+		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				errmsg("argument \"after\" must be finite"));
 	PG_RETURN_TIMESTAMPTZ(schedule_next(text_argument(fcinfo, 0, "schedule"), after, after, after));
 }

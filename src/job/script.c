@@ -83,8 +83,8 @@ script_run(const char *sql)
 		MemoryContextSwitchTo(caller);
 	}
 	if (IsTransactionBlock())
-		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION), errmsg("the job left a transaction open"),
-				errhint("End each BEGIN with COMMIT."));
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("the job left a transaction open"), errhint("End each BEGIN with COMMIT."));
 }
 
 /* As DISCARD ALL, in a transaction, but keeping cached plans. */

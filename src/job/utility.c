@@ -32,7 +32,8 @@ template_name(const CreatedbStmt *create)
 	ListCell *cell;
 
 	foreach(cell, create->options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, "template") == 0 && lfirst_node(DefElem, cell)->arg)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "template") == 0 &&
+			lfirst_node(DefElem, cell)->arg)
 			return defGetString(lfirst(cell));
 	return "template1";
 }
@@ -48,7 +49,8 @@ database_to_vacate(const Node *statement)
 	if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_DATABASE)
 		return ((RenameStmt *) statement)->subname;
 	if (IsA(statement, AlterDatabaseStmt) && ((AlterDatabaseStmt *) statement)->options &&
-		strcmp(linitial_node(DefElem, ((AlterDatabaseStmt *) statement)->options)->defname, "tablespace") == 0)
+		strcmp(linitial_node(DefElem, ((AlterDatabaseStmt *) statement)->options)->defname,
+			   "tablespace") == 0)
 		return ((AlterDatabaseStmt *) statement)->dbname;
 	return NULL;
 }
@@ -63,9 +65,11 @@ may_vacate(Oid database, const Node *statement)
 
 	if (form == NULL || role == NULL)
 		return false;
-	if (IsA(statement, CreatedbStmt) && !superuser() && !((Form_pg_authid) GETSTRUCT(role))->rolcreatedb)
+	if (IsA(statement, CreatedbStmt) && !superuser() &&
+		!((Form_pg_authid) GETSTRUCT(role))->rolcreatedb)
 		return false;
-	return has_privs_of_role(GetUserId(), form->datdba) || (IsA(statement, CreatedbStmt) && form->datistemplate);
+	return has_privs_of_role(GetUserId(), form->datdba) ||
+		   (IsA(statement, CreatedbStmt) && form->datistemplate);
 }
 
 /* The server waits a few seconds for them to go.  Interrupted jobs stay due. */
@@ -83,7 +87,8 @@ close_database(Oid database)
 	{
 		WorkerSlot *worker = &scheduler->workers[i];
 
-		if (worker->state == WORKER_NONE || worker->key.database != database || worker->pid == MyProcPid)
+		if (worker->state == WORKER_NONE || worker->key.database != database ||
+			worker->pid == MyProcPid)
 			continue;
 		if (worker->pid != 0)
 			(void) kill(worker->pid, SIGTERM);
@@ -111,9 +116,9 @@ reopen_database(XactEvent event, void *unused)
 }
 
 static void
-process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, ProcessUtilityContext context,
-				ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *receiver,
-				QueryCompletion *completion)
+process_utility(PlannedStmt *planned, const char *text, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo parameters,
+				QueryEnvironment *environment, DestReceiver *receiver, QueryCompletion *completion)
 {
 	Node *statement = planned->utilityStmt;
 	const char *name = database_to_vacate(statement);
@@ -122,8 +127,8 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree, Pro
 	if (OidIsValid(database) && may_vacate(database, statement))
 		close_database(database);
 	survey_at_commit |= name != NULL || IsA(statement, AlterDatabaseStmt);
-	(next_hook ? next_hook : standard_ProcessUtility)(planned, text, read_only_tree, context, parameters, environment,
-													  receiver, completion);
+	(next_hook ? next_hook : standard_ProcessUtility)(
+		planned, text, read_only_tree, context, parameters, environment, receiver, completion);
 }
 
 void

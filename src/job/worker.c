@@ -66,13 +66,19 @@ survey_database(void *unused)
 	XactReadOnly = false;
 	if (!has_extension())
 		return;
-	foreach(cell, catalog_query("SELECT job, r.oid IS NULL FROM repl.job_data j"
-								" LEFT JOIN pg_roles r ON r.oid = j.owner"
-								" WHERE NOT broken AND kind = 'u' AND (r.oid IS NULL OR NOT (r.rolcanlogin OR $1))",
-								"b", BGWORKER_BYPASS_ROLELOGINCHECK != 0))
-		job_break(DatumGetInt64(((CatalogRow) lfirst(cell))[0].value), ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION,
-				  DatumGetBool(((CatalogRow) lfirst(cell))[1].value) ? "its owner has been dropped" : "its owner may not log in");
-	foreach(cell, catalog_query("SELECT queue, min(next_date) FROM repl.job_data WHERE NOT broken GROUP BY 1", ""))
+	foreach(cell,
+			catalog_query(
+				"SELECT job, r.oid IS NULL FROM repl.job_data j"
+				" LEFT JOIN pg_roles r ON r.oid = j.owner"
+				" WHERE NOT broken AND kind = 'u' AND (r.oid IS NULL OR NOT (r.rolcanlogin OR $1))",
+				"b", BGWORKER_BYPASS_ROLELOGINCHECK != 0))
+		job_break(DatumGetInt64(((CatalogRow) lfirst(cell))[0].value),
+				  ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION,
+				  DatumGetBool(((CatalogRow) lfirst(cell))[1].value) ? "its owner has been dropped"
+																	 : "its owner may not log in");
+	foreach(cell,
+			catalog_query(
+				"SELECT queue, min(next_date) FROM repl.job_data WHERE NOT broken GROUP BY 1", ""))
 		queue_announce_at_end(DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value),
 							  DatumGetTimestampTz(((CatalogRow) lfirst(cell))[1].value));
 }
@@ -119,10 +125,14 @@ look_at_jobs(void *argument)
 	TimestampTz now = GetCurrentTimestamp();
 	ListCell *cell;
 
-	foreach(cell, !has_extension() ? NIL
-								   : catalog_query("SELECT job, next_date FROM repl.job_data"
-												   " WHERE queue = $1 AND NOT broken ORDER BY next_date LIMIT $2",
-												   "oi", key.queue, key.queue == QUEUE_CONTINUOUS ? PG_INT32_MAX : 2 * max_worker_processes))
+	foreach(cell,
+			!has_extension()
+				? NIL
+				: catalog_query("SELECT job, next_date FROM repl.job_data"
+								" WHERE queue = $1 AND NOT broken ORDER BY next_date LIMIT $2",
+								"oi", key.queue,
+								key.queue == QUEUE_CONTINUOUS ? PG_INT32_MAX
+															  : 2 * max_worker_processes))
 	{
 		CatalogRow row = lfirst(cell);
 		TimestampTz due = DatumGetTimestampTz(row[1].value);
@@ -243,7 +253,10 @@ should_leave(TimestampTz last_busy, TimestampTz *due)
 		workers += scheduler->workers[i].state != WORKER_NONE;
 	make_way = slot->state != WORKER_STARTING && scheduler->waiting.due < *due &&
 			   (key.queue != QUEUE_CONTINUOUS || now > MyStartTimestamp + CONTINUOUS_TURN);
-	leaving_in_good_order = workers > job_queue_processes || make_way || (now >= last_busy + LINGER && (*due > now + RETRY_DELAY || (*due > now && queue_free_worker(key) != slot)));
+	leaving_in_good_order =
+		workers > job_queue_processes || make_way ||
+		(now >= last_busy + LINGER &&
+		 (*due > now + RETRY_DELAY || (*due > now && queue_free_worker(key) != slot)));
 	if (make_way)
 		scheduler->waiting.due = DT_NOEND;
 	LWLockRelease(scheduler->lock);
@@ -253,7 +266,8 @@ should_leave(TimestampTz last_busy, TimestampTz *due)
 static void
 serve_queue(void)
 {
-	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "repl job", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "repl job", ALLOCSET_DEFAULT_SIZES);
 	TimestampTz last_busy = 0;
 	TimestampTz due;
 	bool must_look = true; /* at first, which also readies the caches, and after a job */
@@ -337,7 +351,8 @@ repl_worker_main(Datum number)
 		return;
 	before_shmem_exit(detach_worker, 0);
 	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(key.database, queue_is_of_role(key.queue) ? key.queue : InvalidOid,
+	BackgroundWorkerInitializeConnectionByOid(key.database,
+											  queue_is_of_role(key.queue) ? key.queue : InvalidOid,
 											  BGWORKER_BYPASS_ROLELOGINCHECK);
 	connected = true;
 	pgstat_report_appname("repl job");

@@ -78,13 +78,24 @@ add_link(Oid server, Oid role)
 	return link;
 }
 
+/* NULL if this session has never used it. */
+Link *
+link_known(Oid server, Oid role)
+{
+	ListCell *cell;
+
+	foreach(cell, all_links)
+		if (((Link *) lfirst(cell))->server == server && ((Link *) lfirst(cell))->role == role)
+			return lfirst(cell);
+	return NULL;
+}
+
 /* The current role's entry for a link that it may use.  Does not connect. */
 Link *
 link_get(const char *name)
 {
 	ForeignServer *server;
-	Link *link = NULL;
-	ListCell *cell;
+	Link *link;
 
 	AcceptInvalidationMessages();
 	server = link_lookup(name);
@@ -93,13 +104,7 @@ link_get(const char *name)
 				errmsg("permission denied for link \"%s\"", name),
 				errhint("Its owner can make it public, or GRANT USAGE ON FOREIGN SERVER %s.",
 						quote_identifier(name)));
-	foreach(cell, all_links)
-	{
-		Link *known = lfirst(cell);
-
-		if (known->server == server->serverid && known->role == GetUserId())
-			link = known;
-	}
+	link = link_known(server->serverid, GetUserId());
 	if (link == NULL)
 		link = add_link(server->serverid, GetUserId());
 	namestrcpy(&link->name, name);
@@ -247,6 +252,7 @@ link_disconnect(Link *link)
 	link->copy_data = NULL;
 	link->lost |= link->depth > 0;
 	link->busy = false;
+	link->polling = false;
 	link->deadline = NO_DEADLINE;
 }
 

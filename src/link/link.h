@@ -27,6 +27,7 @@ typedef struct Link
 	int timeout;			/* ms for a trivial exchange; 0 for no limit */
 	TimestampTz deadline;	/* of the present exchange, or NO_DEADLINE */
 	bool busy;				/* results are outstanding */
+	bool polling;			/* they are those of link_poll_start */
 	bool outdated;			/* to be closed once outside a transaction */
 	int depth;				/* remote nesting: 0 idle, 1 in a transaction, more with savepoints */
 	int first_level;		/* our outermost subtransaction with work in the remote one */
@@ -51,6 +52,7 @@ typedef struct LinkParameters
 extern bool link_global_names;
 extern List *all_links;
 
+extern Link *link_known(Oid server, Oid role);
 extern Link *link_get(const char *name);
 extern void link_connect(Link *link);
 extern void link_disconnect(Link *link);
@@ -72,6 +74,11 @@ extern void link_forward_notice(void *link, const PGresult *notice);
 
 /* cancel.c */
 extern bool link_cancel(Link *link);
+
+/* poll.c */
+extern bool link_poll_start(Link *link, const char *sql);
+extern bool link_poll_has_ended(Link *link);
+extern void link_poll_cancel(Link *link);
 
 /* transaction.c */
 extern Link *link_open(const char *name, const char *greeting);

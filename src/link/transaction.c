@@ -115,6 +115,7 @@ begin_transaction(Link *link, const char *greeting)
 {
 	if (link->outdated)
 		link_disconnect(link);
+	link_poll_cancel(link);
 	if (link->conn)
 	{
 		link_start_deadline(link, link->timeout);

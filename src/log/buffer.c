@@ -15,6 +15,7 @@
 #include "base/site.h"
 #include "change/layout.h"
 #include "log/buffer.h"
+#include "log/wakeup.h"
 
 #define FLUSH_THRESHOLD (128 * 1024)
 
@@ -287,6 +288,8 @@ buffer_at_xact(XactEvent event)
 		buffer_flush();
 	else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE || event == XACT_EVENT_ABORT)
 	{
+		if (event == XACT_EVENT_COMMIT && parts_written > 0)
+			wakeup_send();
 		reset_buffer(&records);
 		reset_buffer(&log_row);
 		flushed = 0;

@@ -29,6 +29,7 @@ PG_FUNCTION_INFO_V1(repl_purge_log);
 
 static Bitmapset *requested;
 static Bitmapset *requested_thorough;
+static Bitmapset *grown;
 
 /* A thorough purge also removes what is too little to bother about otherwise. */
 void
@@ -42,13 +43,23 @@ purge_at_commit(int32 log, bool thorough)
 	MemoryContextSwitchTo(caller);
 }
 
-static BlockNumber
-segment_pages(Oid segment)
+/* For a writer that has made the log grow. */
+void
+purge_if_too_large(int32 log)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	grown = bms_add_member(grown, log);
+	MemoryContextSwitchTo(caller);
+}
+
+BlockNumber
+segment_pages(Oid segment, bool with_toast)
 {
 	Relation rel = table_open(segment, AccessShareLock);
 	BlockNumber pages = RelationGetNumberOfBlocks(rel);
 
-	if (OidIsValid(rel->rd_rel->reltoastrelid) &&
+	if (with_toast && OidIsValid(rel->rd_rel->reltoastrelid) &&
 		ConditionalLockRelationOid(rel->rd_rel->reltoastrelid, AccessShareLock))
 	{
 		Relation toast = table_open(rel->rd_rel->reltoastrelid, NoLock);
@@ -144,8 +155,8 @@ static void
 purge_segments(const Log *log, bool thorough)
 {
 	BlockNumber least = thorough ? 1 : TRUNCATE_PAGES;
-	BlockNumber pages[LOG_SEGMENTS] = {segment_pages(log->segments[0]),
-									   segment_pages(log->segments[1])};
+	BlockNumber pages[LOG_SEGMENTS] = {segment_pages(log->segments[0], true),
+									   segment_pages(log->segments[1], true)};
 	int larger = pages[1] > pages[0];
 
 	if (pages[larger] >= least && try_truncate(log, larger))
@@ -161,7 +172,7 @@ purge_segments(const Log *log, bool thorough)
 }
 
 static void
-purge(int32 id, bool thorough)
+purge(int32 id)
 {
 	LOCKTAG purging;
 	Log log;
@@ -176,8 +187,9 @@ purge(int32 id, bool thorough)
 		locked++;
 
 	/* The log may have been dropped before we got the locks. */
-	if (locked == LOG_SEGMENTS && log_by_id(id, &log))
-		purge_segments(&log, thorough);
+	if (locked == LOG_SEGMENTS && log_by_id(id, &log) &&
+		((bms_is_member(id, grown) && drop_overdue_readers(&log)) || bms_is_member(id, requested)))
+		purge_segments(&log, bms_is_member(id, requested_thorough));
 }
 
 void
@@ -185,20 +197,22 @@ purge_at_xact(XactEvent event)
 {
 	int id = -1;
 
-	if (event == XACT_EVENT_PRE_COMMIT && requested &&
+	if (event == XACT_EVENT_PRE_COMMIT && (requested || grown) &&
 		OidIsValid(catalog_find_relation("log_data")))
 	{
 		SavedIdentity saved = identity_assume(catalog_owner());
+		Bitmapset *all = bms_union(requested, grown);
 
 		PushActiveSnapshot(GetLatestSnapshot());
 		CommandCounterIncrement();
-		while ((id = bms_next_member(requested, id)) >= 0)
-			purge(id, bms_is_member(id, requested_thorough));
+		while ((id = bms_next_member(all, id)) >= 0)
+			purge(id);
 		PopActiveSnapshot();
 		identity_restore(saved);
 	}
 	requested = NULL;
 	requested_thorough = NULL;
+	grown = NULL;
 }
 
 Datum

@@ -157,27 +157,44 @@ reader_register(Reader *reader, const ReaderName *name, const char *signature, c
 		wait_for_writers(((LogNeed *) lfirst(cell))->log.master);
 }
 
+static void
+drop_reader(int32 id, bool purge)
+{
+	ListCell *cell;
+
+	foreach(cell, catalog_query("WITH r AS (DELETE FROM repl.reader_data WHERE id = $1),"
+								" p AS (DELETE FROM repl.position_data WHERE reader = $1)"
+								" DELETE FROM repl.reader_log_data WHERE reader = $1 RETURNING log",
+								"i", id))
+	{
+		Log log;
+
+		if (!log_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value), &log))
+			continue;
+		CacheInvalidateRelcacheByRelid(log_signal_relation(&log));
+		if (purge)
+			purge_at_commit(log.id, true);
+	}
+}
+
 /* "readers" has a row with an ID for each. */
 static void
 drop_readers(const List *readers)
 {
-	ListCell *reader;
 	ListCell *cell;
 
-	foreach(reader, readers)
-		foreach(cell,
-				catalog_query("WITH r AS (DELETE FROM repl.reader_data WHERE id = $1),"
-							  " p AS (DELETE FROM repl.position_data WHERE reader = $1)"
-							  " DELETE FROM repl.reader_log_data WHERE reader = $1 RETURNING log",
-							  "i", DatumGetInt32(((CatalogRow) lfirst(reader))[0].value)))
-		{
-			Log log;
+	foreach(cell, readers)
+		drop_reader(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value), true);
+}
 
-			if (!log_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value), &log))
-				continue;
-			CacheInvalidateRelcacheByRelid(log_signal_relation(&log));
-			purge_at_commit(log.id, true);
-		}
+/* False if it is reading just now.  The caller purges. */
+bool
+reader_try_drop(const char *name, int32 id)
+{
+	if (!lock_name(name, AccessExclusiveLock, false))
+		return false;
+	drop_reader(id, false);
+	return true;
 }
 
 /*

@@ -24,8 +24,10 @@
 #include "base/site.h"
 #include "change/bytes.h"
 #include "log/position.h"
+#include "log/purge.h"
 #include "log/storage.h"
 
+#define PAGES_BETWEEN_CHECKS (1024 * 1024 / BLCKSZ)
 #define LEAST_COMPRESSED_BYTES 1024
 
 /* The columns of repl.log_row, from 0. */
@@ -269,6 +271,9 @@ log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 cha
 	index_log_row(rel, &tuple->t_self, values[ROW_XID]);
 	if (toasted)
 		PopActiveSnapshot();
+	if (toasted || (ItemPointerGetOffsetNumber(&tuple->t_self) == FirstOffsetNumber &&
+					(ItemPointerGetBlockNumber(&tuple->t_self) + 1) % PAGES_BETWEEN_CHECKS == 0))
+		purge_if_too_large(log->id);
 	heap_freetuple(tuple);
 	table_close(rel, NoLock);
 }
@@ -301,7 +306,8 @@ log_row_in(const TupleTableSlot *slot)
 							  DatumGetInt32(values[ROW_PART])},
 					.kind = DatumGetChar(values[ROW_KIND]),
 					.changes = DatumGetInt32(values[ROW_CHANGES]),
-					.data = values[ROW_DATA]};
+					.data = values[ROW_DATA],
+					.block = ItemPointerGetBlockNumber(&slot->tts_tid)};
 }
 
 static bool

@@ -11,6 +11,7 @@
 #include "access/xlogdefs.h"
 #include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
+#include "storage/block.h"
 #include "utils/snapshot.h"
 
 #define LOG_SEGMENTS 2
@@ -57,6 +58,7 @@ typedef struct LogRow
 	LogRowKind kind;
 	int32 changes;
 	Datum data;
+	BlockNumber block;
 } LogRow;
 
 /* Returns whether to go on. */

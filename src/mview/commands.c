@@ -19,6 +19,7 @@
 #include "mview/fetch.h"
 #include "mview/guard.h"
 #include "mview/refresh.h"
+#include "mview/scheduled.h"
 #include "mview/table.h"
 
 PG_FUNCTION_INFO_V1(repl_create_mview);
@@ -157,10 +158,8 @@ repl_create_mview(PG_FUNCTION_ARGS)
 
 	PreventCommandIfReadOnly("repl.create_mview()");
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_ON_COMMIT), "on_commit");
-	refuse_unsupported(text_is_set(fcinfo, CREATE_SCHEDULE), "schedule");
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_UPDATABLE), "updatable");
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_REWRITE), "rewrite");
-	refuse_unsupported(!PG_ARGISNULL(CREATE_NEXT_DATE), "next_date");
 	if (mview.prebuilt &&
 		(text_is_set(fcinfo, CREATE_TABLESPACE) || text_is_set(fcinfo, CREATE_STORAGE)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -178,6 +177,9 @@ repl_create_mview(PG_FUNCTION_ARGS)
 								   description->key.count > 0);
 	mview_insert(&mview);
 	store_query(&mview, description);
+	mview_set_schedule(
+		&mview, optional_text_argument(fcinfo, CREATE_SCHEDULE),
+		PG_ARGISNULL(CREATE_NEXT_DATE) ? NULL : &(TimestampTz){PG_GETARG_INT64(CREATE_NEXT_DATE)});
 	triggers_install(&guard_triggers, mview.id, mview.relid);
 	if (build == BUILD_IMMEDIATE)
 		refresh_completely(&mview, RELOAD_NEW_TABLE);
@@ -226,11 +228,10 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 
 	PreventCommandIfReadOnly("repl.alter_mview()");
 	refuse_unsupported(flag_is_set(fcinfo, ALTER_ON_COMMIT), "on_commit");
-	refuse_unsupported(text_is_set(fcinfo, ALTER_SCHEDULE), "schedule");
 	refuse_unsupported(flag_is_set(fcinfo, ALTER_REWRITE), "rewrite");
 	refuse_unsupported(flag_is_set(fcinfo, ALTER_CONSIDER_FRESH), "consider_fresh");
 
-	mview = mview_lock(linitial_oid(mviews_named(fcinfo, "name", false)),
+	mview = mview_lock(linitial_oid(relations_named(fcinfo, 0, "name", false)),
 					   query ? AccessExclusiveLock : RowExclusiveLock);
 	followed = mview->position != NULL;
 	if (method)
@@ -242,6 +243,8 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 	else if (method && mview->method == METHOD_FAST)
 		(void) describe(mview);
 	mview_save(mview);
+	if (!PG_ARGISNULL(ALTER_SCHEDULE))
+		mview_set_schedule(mview, optional_text_argument(fcinfo, ALTER_SCHEDULE), NULL);
 
 	/* Without a position, a view that must be fast could not be refreshed. */
 	if (query || (method && mview->method == METHOD_FAST && mview->populated && !followed))
@@ -254,6 +257,7 @@ void
 mview_forget(Mview *mview)
 {
 	mview_leave_master(mview);
+	mview_set_schedule(mview, NULL, NULL);
 	mview_delete(mview);
 	definition_drop(mview);
 }
@@ -285,7 +289,7 @@ Datum
 repl_drop_mview(PG_FUNCTION_ARGS)
 {
 	PreventCommandIfReadOnly("repl.drop_mview()");
-	mview_drop(linitial_oid(mviews_named(fcinfo, "name", false)),
+	mview_drop(linitial_oid(relations_named(fcinfo, 0, "name", false)),
 			   DatumGetBool(required_argument(fcinfo, 1, "preserve_table")), false);
 	PG_RETURN_VOID();
 }

@@ -122,7 +122,7 @@ take_batch(Sink *sink, ByteReader batch)
 {
 	Comparison *comparison = (Comparison *) sink;
 
-	diff_add_batch(comparison->diff, batch, &comparison->scratch, comparison->target->width);
+	(void) diff_add_batch(comparison->diff, batch, &comparison->scratch, comparison->target->width);
 }
 
 static void

@@ -222,29 +222,36 @@ definition_remote_query(const Mview *mview)
 					mview->remote_query);
 }
 
-/* The OIDs of the materialized views that a stored local query reads, also through views. */
+/* The OIDs of what a stored local query reads, also through views, and their partitions and
+ * parents. */
+List *
+definition_relations_read(const Mview *mview)
+{
+	if (mview->link)
+		return NIL;
+	return first_column_oids(
+		catalog_query("WITH RECURSIVE used (relid) AS ("
+					  "  SELECT $1"
+					  "  UNION"
+					  "  SELECT d.refobjid FROM used"
+					  "  JOIN pg_class c ON c.oid = relid AND c.relkind = 'v'"
+					  "  JOIN pg_rewrite r ON r.ev_class = relid AND r.ev_type = '1'"
+					  "  JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid"
+					  "   AND d.refclassid = c.tableoid)"
+					  " SELECT DISTINCT family.relid FROM used, LATERAL ("
+					  "  SELECT used.relid UNION SELECT pg_partition_ancestors(used.relid)"
+					  "  UNION SELECT (pg_partition_tree(used.relid)).relid) family (relid)",
+					  "o", catalog_find_relation(stored_query_name(mview))));
+}
+
+/* The materialized views among those. */
 List *
 definition_mviews_read(const Mview *mview)
 {
-	List *relids = NIL;
-	ListCell *cell;
+	List *relations = definition_relations_read(mview);
 
-	if (mview->link)
-		return NIL;
-	foreach(cell,
-			catalog_query("WITH RECURSIVE used (relid) AS ("
-						  "  SELECT $1"
-						  "  UNION"
-						  "  SELECT d.refobjid FROM used"
-						  "  JOIN pg_class c ON c.oid = relid AND c.relkind = 'v'"
-						  "  JOIN pg_rewrite r ON r.ev_class = relid AND r.ev_type = '1'"
-						  "  JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid"
-						  "   AND d.refclassid = c.tableoid)"
-						  " SELECT DISTINCT m.mview FROM used, LATERAL ("
-						  "  SELECT used.relid UNION SELECT pg_partition_ancestors(used.relid)"
-						  "  UNION SELECT (pg_partition_tree(used.relid)).relid) family (relid)"
-						  " JOIN repl.mview_data m ON m.mview = family.relid",
-						  "o", catalog_find_relation(stored_query_name(mview))))
-		relids = lappend_oid(relids, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
-	return relids;
+	return relations ? first_column_oids(catalog_query(
+						   "SELECT mview FROM repl.mview_data WHERE mview = ANY ($1::regclass[])",
+						   "O", relations))
+					 : NIL;
 }

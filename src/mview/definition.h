@@ -13,6 +13,7 @@ extern void definition_drop(const Mview *mview);
 extern bool definition_is_lost(const Mview *mview);
 extern Query *definition_local_query(const Mview *mview);
 extern char *definition_remote_query(const Mview *mview);
+extern List *definition_relations_read(const Mview *mview);
 extern List *definition_mviews_read(const Mview *mview);
 extern Query *analyze_query(const char *sql);
 

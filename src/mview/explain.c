@@ -46,7 +46,7 @@ view_to_explain(FunctionCallInfo fcinfo)
 	Mview *mview;
 
 	if (names_a_view(fcinfo))
-		return mview_lookup(linitial_oid(mviews_named(fcinfo, "mview_or_query", false)));
+		return mview_lookup(linitial_oid(relations_named(fcinfo, 0, "mview_or_query", false)));
 	mview = palloc0(sizeof(Mview));
 	mview->owner = GetUserId();
 	definition_set(mview, text_argument(fcinfo, 0, "mview_or_query"));

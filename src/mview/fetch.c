@@ -11,6 +11,7 @@
 #include "base/site.h"
 #include "mview/definition.h"
 #include "mview/fetch.h"
+#include "mview/progress.h"
 #include "mview/source.h"
 
 /* The stretch in which we work for one view. */
@@ -55,6 +56,8 @@ name_view(void *argument)
 static void
 begin_turn(Turn *turn, Mview *mview)
 {
+	if (list_member_oid(mviews_being_refreshed, mview->relid))
+		progress_report(mview->relid, PHASE_ASKING);
 	turn->identity = mview_assume_owner(mview);
 	turn->callback = (ErrorContextCallback){error_context_stack, name_view, mview};
 	error_context_stack = &turn->callback;

@@ -20,7 +20,7 @@
 #define SELECT_MVIEW                                                                               \
 	"SELECT id, mview, method, prebuilt, query, link, remote_query, search_path, time_zone,"       \
 	" query_columns, table_columns, key_index, position, reads_as::text,"                          \
-	" last_refresh IS NOT NULL, date_style, row_count, history FROM repl.mview_data m"
+	" last_refresh, date_style, row_count, history FROM repl.mview_data m"
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
 List *mviews_being_refreshed = NIL;
@@ -44,7 +44,8 @@ mview_from_row(CatalogRow row)
 					 .key_index = row_text(row, 11),
 					 .position = row[12].isnull ? NULL : DatumGetUUIDP(row[12].value),
 					 .reads_as = row_text(row, 13),
-					 .populated = DatumGetBool(row[14].value),
+					 .populated = !row[14].isnull,
+					 .last_refresh = DatumGetInt64(row[14].value),
 					 .date_style = row_text(row, 15),
 					 .row_count = DatumGetInt64(row[16].value),
 					 .restored = !row[17].isnull && DatumGetInt64(row[17].value) != site_history()};
@@ -121,22 +122,6 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 	if (rows == NIL)
 		report_not_a_view(relid);
 	return mview_from_row(linitial(rows));
-}
-
-/* The OIDs given by a function's first argument: a regclass, a name, or a list of names. */
-List *
-mviews_named(FunctionCallInfo fcinfo, const char *argument, bool list)
-{
-	List *relids = NIL;
-	ListCell *cell;
-	char *text;
-
-	if (get_fn_expr_argtype(fcinfo->flinfo, 0) == REGCLASSOID)
-		return list_make1_oid(DatumGetObjectId(required_argument(fcinfo, 0, argument)));
-	text = text_argument(fcinfo, 0, argument);
-	foreach(cell, list ? parse_relation_list(text) : list_make1(parse_relation_name(text)))
-		relids = lappend_oid(relids, RangeVarGetRelid(lfirst(cell), NoLock, false));
-	return relids;
 }
 
 /* The entries whose tables have been dropped. */

@@ -5,6 +5,7 @@
 #ifndef REPL_MVIEW_H
 #define REPL_MVIEW_H
 
+#include "datatype/timestamp.h"
 #include "fmgr.h"
 #include "nodes/parsenodes.h"
 #include "storage/lockdefs.h"
@@ -43,6 +44,7 @@ typedef struct Mview
 	pg_uuid_t *position;
 	const char *reads_as;
 	bool populated;
+	TimestampTz last_refresh;
 	int64 row_count;
 	bool restored;	  /* from a dump, since its last refresh */
 	Query *new_query; /* a local query that is not stored yet */
@@ -54,7 +56,6 @@ extern List *mviews_being_refreshed;
 extern Mview *mview_find(Oid relid);
 extern Mview *mview_lookup(Oid relid);
 extern Mview *mview_lock(Oid relid, LOCKMODE lockmode);
-extern List *mviews_named(FunctionCallInfo fcinfo, const char *argument, bool list);
 extern List *mviews_without_table(void);
 extern void mview_insert(Mview *mview);
 extern void mview_save(const Mview *mview);

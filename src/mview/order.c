@@ -6,12 +6,12 @@
 
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/snapmgr.h"
 
+#include "base/catalog.h"
 #include "base/names.h"
 #include "log/buffer.h"
 #include "log/definition.h"
-#include "log/position.h"
+#include "log/wakeup.h"
 #include "mview/definition.h"
 #include "mview/fetch.h"
 #include "mview/refresh.h"
@@ -65,38 +65,28 @@ mviews_in_dependency_order(const List *relids, bool nested)
 	return ordering.result;
 }
 
-static bool
-note_change(const LogRow *row, void *stale)
-{
-	*(bool *) stale = true;
-	return false;
-}
-
 /* Only a local view that reads a log can be known to be fresh. */
 static const char *
 staleness(const Mview *mview)
 {
 	CatalogRow row;
-	bool stale = false;
 	Log log;
 
 	if ((!mview->populated && !mview->prebuilt) || definition_is_lost(mview))
 		return "unusable";
 	if (mview->link)
 		return "undefined";
-	row = catalog_row("SELECT n.log, " POSITION_COLUMNS " FROM repl.position_data p"
-					  " JOIN repl.reader_log_data n USING (reader) WHERE p.token = $1",
-					  "u", mview->position);
+	row = catalog_row(
+		"SELECT n.log, r.owner FROM repl.position_data p JOIN repl.reader_log_data n USING (reader)"
+		" JOIN repl.reader_data r ON r.id = reader WHERE p.token = $1",
+		"u", mview->position);
 	if (row == NULL || !log_by_id(DatumGetInt32(row[0].value), &log) ||
 		!triggers_intact(&capture_triggers, log.id, log.master))
 		return "unknown";
-	if (buffer_has_records(&log))
-		return "stale";
-	PushActiveSnapshot(GetLatestSnapshot());
-	log_scan(&log, list_make1(position_from_row(&row[1])), GetActiveSnapshot(), note_change,
-			 &stale);
-	PopActiveSnapshot();
-	return stale ? "stale" : "fresh";
+	return buffer_has_records(&log) ||
+				   position_is_behind(mview->position, DatumGetObjectId(row[1].value))
+			   ? "stale"
+			   : "fresh";
 }
 
 /* The log does not tell of a changed view, policy or function. */
@@ -116,22 +106,44 @@ is_up_to_date(const Mview *mview)
 	return up_to_date;
 }
 
+/* In dependency order. */
+static List *
+own_refreshable_mviews(void)
+{
+	List *rows = catalog_query(
+		"SELECT m.mview FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview"
+		" WHERE m.method <> 'never' AND pg_has_role($1, c.relowner, 'USAGE') ORDER BY m.id",
+		"o", GetUserId());
+
+	return mviews_in_dependency_order(first_column_oids(rows), false);
+}
+
+/* The caller's local views that read these tables; with "nested", also those that read such views.
+ */
+List *
+mviews_built_on(const List *tables, bool nested)
+{
+	List *mviews = NIL;
+	ListCell *cell;
+	ListCell *read;
+
+	foreach(cell, own_refreshable_mviews())
+		foreach(read, definition_relations_read(mview_lookup(lfirst_oid(cell))))
+			if (list_member_oid(tables, lfirst_oid(read)) ||
+				(nested && list_member_oid(mviews, lfirst_oid(read))))
+				mviews = list_append_unique_oid(mviews, lfirst_oid(cell));
+	return mviews;
+}
+
 /* Of the caller's views, all but those that are fresh and read none that is not. */
 List *
 mviews_that_may_be_stale(void)
 {
-	List *owned = NIL;
 	List *stale = NIL;
 	ListCell *cell;
 	ListCell *read;
 
-	foreach(cell,
-			catalog_query("SELECT m.mview FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview"
-						  " WHERE m.method <> 'never' AND pg_has_role($1, c.relowner, 'USAGE')"
-						  " ORDER BY m.id",
-						  "o", GetUserId()))
-		owned = lappend_oid(owned, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
-	foreach(cell, mviews_in_dependency_order(owned, false))
+	foreach(cell, own_refreshable_mviews())
 	{
 		Mview *mview = mview_lookup(lfirst_oid(cell));
 		bool may_be_stale = !is_up_to_date(mview);

@@ -16,6 +16,7 @@
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "base/triggers.h"
+#include "mview/progress.h"
 #include "mview/receive.h"
 #include "mview/table.h"
 
@@ -106,6 +107,7 @@ take_answer(Sink *sink, const Answer *answer)
 	if (answer->whole && !receiver->loading && target_count_rows(receiver->target, 1) > 0)
 		receiver->diff = diff_begin(receiver->target, maintenance_work_mem / 2);
 	receiver->writer = writer_begin(receiver->target, options);
+	progress_report(mview->relid, receiver->diff ? PHASE_COMPARING : PHASE_APPLYING);
 	sink->allows_parallel_mode =
 		answer->whole && (receiver->diff || writer_can_insert_in_parallel_mode(receiver->writer));
 	MemoryContextSwitchTo(caller);
@@ -121,10 +123,12 @@ read_count(ByteReader *batch)
 	return (int64) count;
 }
 
-/* For a batch of an answer that is whole. */
-void
+/* For a batch of an answer that is whole.  Returns its number of rows. */
+int64
 diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, int width)
 {
+	int64 rows = 0;
+
 	while (bytes_left(&batch))
 	{
 		int64 count = read_count(&batch);
@@ -134,12 +138,13 @@ diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, int width)
 			report_damaged_data("The rows of a query include a change.");
 		image = batch.at;
 		read_image(&batch, scratch->new_row, width);
-		for (; count > 0; count--)
+		for (; count > 0; count--, rows++)
 		{
 			CHECK_FOR_INTERRUPTS();
 			diff_add(diff, (ByteReader){image, batch.at});
 		}
 	}
+	return rows;
 }
 
 static void
@@ -147,10 +152,11 @@ take_batch(Sink *sink, ByteReader batch)
 {
 	Receiver *receiver = (Receiver *) sink;
 	int width = receiver->target->width;
+	int64 rows = 0;
 
 	if (receiver->diff)
 	{
-		diff_add_batch(receiver->diff, batch, &receiver->change, width);
+		progress_add_rows(diff_add_batch(receiver->diff, batch, &receiver->change, width));
 		return;
 	}
 	while (bytes_left(&batch))
@@ -161,7 +167,9 @@ take_batch(Sink *sink, ByteReader batch)
 		if (receiver->answer.whole && receiver->change.kind != CHANGE_INSERT)
 			report_damaged_data("The rows of a query include a change.");
 		writer_apply(receiver->writer, &receiver->change, count);
+		rows += count;
 	}
+	progress_add_rows(rows);
 }
 
 static void
@@ -179,9 +187,11 @@ take_end(Sink *sink)
 	Receiver *receiver = (Receiver *) sink;
 	int64 truncated = receiver->counts.deleted;
 
+	progress_report(receiver->mview->relid, PHASE_APPLYING);
 	if (receiver->answer.whole)
 		receiver->mview->row_count =
 			receiver->diff ? diff_end(receiver->diff, write_difference, receiver->writer) : 0;
+	progress_report(receiver->mview->relid, PHASE_INDEXING);
 	receiver->counts = writer_end(receiver->writer);
 	receiver->mview->row_count += receiver->counts.inserted - receiver->counts.deleted;
 	receiver->counts.deleted += truncated;

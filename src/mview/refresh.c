@@ -19,6 +19,7 @@
 #include "base/site.h"
 #include "mview/fetch.h"
 #include "mview/guard.h"
+#include "mview/progress.h"
 #include "mview/refresh.h"
 #include "mview/source.h"
 #include "mview/table.h"
@@ -30,6 +31,7 @@
 #define METHOD_DEFAULT (-1)
 
 PG_FUNCTION_INFO_V1(repl_refresh);
+PG_FUNCTION_INFO_V1(repl_refresh_dependent);
 
 typedef struct Refresh
 {
@@ -140,7 +142,21 @@ record_refresh(const Refresh *refresh)
 }
 
 static void
-fetch_refreshes(const List *refreshes)
+check_foreign_keys(const Refresh *refresh)
+{
+	SavedIdentity saved = mview_assume_owner(refresh->fetch.mview);
+	ErrorHint hint;
+
+	progress_report(refresh->fetch.mview->relid, PHASE_CHECKING);
+	hint_begin(&hint, ERRCODE_FOREIGN_KEY_VIOLATION,
+			   "Refresh views that foreign keys join as one list.");
+	checks_run(refresh->receiver.foreign_keys);
+	hint_end(&hint);
+	identity_restore(saved);
+}
+
+static void
+fetch_and_check(const List *refreshes)
 {
 	List *outer = mviews_being_refreshed;
 	List *relids = list_copy(outer);
@@ -156,10 +172,13 @@ fetch_refreshes(const List *refreshes)
 	PG_TRY();
 	{
 		fetch_all(fetches);
+		foreach(cell, refreshes)
+			check_foreign_keys(lfirst(cell));
 	}
 	PG_FINALLY();
 	{
 		mviews_being_refreshed = outer;
+		progress_end();
 	}
 	PG_END_TRY();
 }
@@ -171,19 +190,12 @@ run_refreshes(const List *refreshes)
 	TimestampTz started = GetCurrentTimestamp();
 	ListCell *cell;
 
-	fetch_refreshes(refreshes);
+	fetch_and_check(refreshes);
 	share_out_time(refreshes, started);
 	foreach(cell, refreshes)
 	{
 		Refresh *refresh = lfirst(cell);
-		SavedIdentity saved = mview_assume_owner(refresh->fetch.mview);
-		ErrorHint hint;
 
-		hint_begin(&hint, ERRCODE_FOREIGN_KEY_VIOLATION,
-				   "Refresh views that foreign keys join as one list.");
-		checks_run(refresh->receiver.foreign_keys);
-		hint_end(&hint);
-		identity_restore(saved);
 		if (refresh->reason == NULL)
 			refresh->reason = refresh->receiver.answer.note;
 		record_refresh(refresh);
@@ -300,23 +312,47 @@ return_result(ReturnSetInfo *set, const Refresh *refresh)
 	tuplestore_putvalues(set->setResult, set->setDesc, values, nulls);
 }
 
-Datum
-repl_refresh(PG_FUNCTION_ARGS)
+/* "fcinfo", if given, is of a function that returns the results. */
+void
+refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method, bool atomic,
+			  bool nested)
 {
-	bool atomic = DatumGetBool(required_argument(fcinfo, 2, "atomic"));
-	bool nested = DatumGetBool(required_argument(fcinfo, 3, "nested"));
-	List *named;
 	List *refreshes;
 	ListCell *cell;
 
-	PreventCommandIfReadOnly("repl.refresh()");
-	InitMaterializedSRF(fcinfo, 0);
-	named = PG_ARGISNULL(0) ? mviews_that_may_be_stale() : mviews_named(fcinfo, "mviews", true);
-	refreshes =
-		plan_all(named, parse_methods(optional_text_argument(fcinfo, 1), list_length(named)),
-				 nested, atomic ? RELOAD_NONE : RELOAD_TRUNCATE);
+	PreventCommandIfReadOnly("a refresh");
+	if (fcinfo)
+		InitMaterializedSRF(fcinfo, 0);
+	refreshes = plan_all(relids, parse_methods(method, list_length(relids)), nested,
+						 atomic ? RELOAD_NONE : RELOAD_TRUNCATE);
 	run_refreshes(refreshes);
-	foreach(cell, refreshes)
+	foreach(cell, fcinfo ? refreshes : NIL)
 		return_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+}
+
+static bool
+flag_argument(FunctionCallInfo fcinfo, int number, const char *name)
+{
+	return DatumGetBool(required_argument(fcinfo, number, name));
+}
+
+Datum
+repl_refresh(PG_FUNCTION_ARGS)
+{
+	refresh_views(fcinfo,
+				  PG_ARGISNULL(0) ? mviews_that_may_be_stale()
+								  : relations_named(fcinfo, 0, "mviews", true),
+				  optional_text_argument(fcinfo, 1), flag_argument(fcinfo, 2, "atomic"),
+				  flag_argument(fcinfo, 3, "nested"));
+	return (Datum) 0;
+}
+
+Datum
+repl_refresh_dependent(PG_FUNCTION_ARGS)
+{
+	refresh_views(fcinfo,
+				  mviews_built_on(relations_named(fcinfo, 0, "tables", true),
+								  flag_argument(fcinfo, 3, "nested")),
+				  optional_text_argument(fcinfo, 1), flag_argument(fcinfo, 2, "atomic"), false);
 	return (Datum) 0;
 }

@@ -8,10 +8,13 @@
 #include "mview/receive.h"
 
 /* refresh.c */
+extern void refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method,
+						  bool atomic, bool nested);
 extern void refresh_completely(Mview *mview, Reload reload);
 
 /* order.c */
 extern List *mviews_in_dependency_order(const List *relids, bool nested);
+extern List *mviews_built_on(const List *tables, bool nested);
 extern List *mviews_that_may_be_stale(void);
 
 #endif

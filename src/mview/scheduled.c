@@ -1,0 +1,54 @@
+/*
+ * scheduled.c
+ *		The job of a view or of a refresh group.
+ */
+#include "postgres.h"
+
+#include "base/catalog.h"
+#include "base/names.h"
+#include "job/job.h"
+#include "mview/refresh.h"
+#include "mview/scheduled.h"
+
+PG_FUNCTION_INFO_V1(repl_scheduled_refresh);
+
+/* With neither a schedule nor a date, the view has no job afterwards. */
+void
+mview_set_schedule(const Mview *mview, const char *schedule, const TimestampTz *next_date)
+{
+	CatalogRow row =
+		catalog_row("SELECT coalesce(job, 0) FROM repl.mview_data WHERE id = $1", "i", mview->id);
+	int64 job = job_set_managed(DatumGetInt64(row[0].value), mview->owner,
+								mview->label ? psprintf("refresh of %s", mview->label) : NULL,
+								schedule, next_date);
+
+	if (job != 0 && mview->method == METHOD_NEVER)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("materialized view %s is never to be refreshed, so it cannot have a schedule",
+				   mview->label),
+			errhint("Give it another method."));
+	catalog_query("UPDATE repl.mview_data SET job = nullif($2, 0) WHERE id = $1", "il", mview->id,
+				  job);
+}
+
+/* Their OIDs. */
+List *
+mviews_of_job(int64 job)
+{
+	return first_column_oids(
+		catalog_query("SELECT mview FROM repl.mview_data WHERE job = $1 AND method <> 'never'"
+					  " UNION"
+					  " SELECT m.mview FROM repl.group_data g"
+					  " JOIN repl.mview_data m ON m.refresh_group = g.id"
+					  " WHERE g.job = $1 AND m.method <> 'never'",
+					  "l", job));
+}
+
+Datum
+repl_scheduled_refresh(PG_FUNCTION_ARGS)
+{
+	refresh_views(NULL, mviews_of_job(DatumGetInt64(required_argument(fcinfo, 0, "job"))), NULL,
+				  true, false);
+	PG_RETURN_VOID();
+}
