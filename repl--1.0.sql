@@ -479,9 +479,9 @@ WHERE repl.may_monitor(c.relowner);
 
 -- The jobs that refresh over a link, for telling which links are down.
 CREATE VIEW repl.link_job_data AS
-SELECT DISTINCT m.link, job
+SELECT DISTINCT m.link, u.job
 FROM repl.mview_data m LEFT JOIN repl.group_data g ON g.id = m.refresh_group,
-     unnest(ARRAY[m.job, g.job]) job
+     unnest(ARRAY[m.job, g.job]) u (job)
 WHERE m.link IS NOT NULL;
 
 CREATE VIEW repl.health (severity, object, problem, remedy) WITH (security_barrier) AS
