@@ -298,6 +298,22 @@ translate_column(ParseState *parser, ColumnRef *column)
 		TIMESTAMPOID);
 }
 
+/* The same for BETWEEN, IN and a simple CASE, which the server expands itself. */
+static Node *
+number_if_compared_to(Node *value, const Node *literal)
+{
+	TypeCast *cast;
+
+	if (!IsA(literal, A_Const) || ((A_Const *) literal)->isnull ||
+		!(IsA(&((A_Const *) literal)->val, Integer) || IsA(&((A_Const *) literal)->val, Float)))
+		return value;
+	cast = makeNode(TypeCast);
+	cast->arg = value;
+	cast->typeName = makeTypeNameFromOid(NUMERICOID, -1);
+	cast->location = -1;
+	return (Node *) cast;
+}
+
 /* A raw tree has no mutator, so the node itself becomes the parameter. */
 static bool
 hide_operations(Node *node, void *argument)
@@ -312,6 +328,13 @@ hide_operations(Node *node, void *argument)
 		return true;
 	if (raw_expression_tree_walker(node, hide_operations, translation))
 		return true;
+	if (IsA(node, A_Expr) && operation->rexpr && IsA(operation->rexpr, List))
+		operation->lexpr =
+			number_if_compared_to(operation->lexpr, linitial((List *) operation->rexpr));
+	if (IsA(node, CaseExpr) && ((CaseExpr *) node)->arg)
+		((CaseExpr *) node)->arg = (Expr *) number_if_compared_to(
+			(Node *) ((CaseExpr *) node)->arg,
+			(Node *) linitial_node(CaseWhen, ((CaseExpr *) node)->args)->expr);
 	if (IsA(node, FuncCall) && !((FuncCall *) node)->agg_within_group)
 		size = sizeof(FuncCall);
 	else if (IsA(node, A_Expr) && operation->kind == AEXPR_OP && operation->lexpr &&
