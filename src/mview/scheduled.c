@@ -48,7 +48,14 @@ mviews_of_job(int64 job)
 Datum
 repl_scheduled_refresh(PG_FUNCTION_ARGS)
 {
-	refresh_views(NULL, mviews_of_job(DatumGetInt64(required_argument(fcinfo, 0, "job"))), NULL,
-				  true, false);
+	int64 job = DatumGetInt64(required_argument(fcinfo, 0, "job"));
+
+	refresh_views(NULL, mviews_of_job(job), NULL, true, false);
+
+	/* Nothing tells us of REASSIGN OWNED, so a view's job follows its owner here. */
+	catalog_query(
+		"UPDATE repl.job_data j SET owner = c.relowner FROM repl.mview_data m"
+		" JOIN pg_class c ON c.oid = m.mview WHERE j.job = $1 AND m.job = $1 AND j.owner <> c.relowner",
+		"l", job);
 	PG_RETURN_VOID();
 }
