@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -31,6 +32,7 @@
 
 typedef struct Translation
 {
+	const char *schedule;
 	TimestampTz now;
 	List *hidden; /* the A_Expr or FuncCall for each parameter number */
 	bool oracle;  /* SYSDATE has been seen */
@@ -289,7 +291,9 @@ translate_column(ParseState *parser, ColumnRef *column)
 	if (strcmp(name, "systimestamp") == 0)
 		return current_time_as(translation, TIMESTAMPTZOID);
 	if (strcmp(name, "sysdate") != 0)
-		return NULL;
+		report_bad_schedule(translation->schedule,
+							psprintf("As an expression, it has the unknown name \"%s\".",
+									 NameListToString(column->fields)));
 	translation->oracle = true;
 	return convert(
 		time_constant(TIMESTAMPTZOID,
@@ -373,7 +377,7 @@ parse_expression(const char *schedule)
 TimestampTz
 expression_next(const char *schedule, TimestampTz after)
 {
-	Translation translation = {.now = after};
+	Translation translation = {.schedule = schedule, .now = after};
 	ParseState *parser = make_parsestate(NULL);
 	Node *expression = parse_expression(schedule);
 

@@ -108,3 +108,23 @@ job_unlock(int64 id)
 
 	(void) LockRelease(&tag, ExclusiveLock, true);
 }
+
+/*
+ * A session that loads jobs from a dump keeps all the database's jobs waiting for
+ * as long as it lasts, since their tables may not be complete before.
+ */
+void
+jobs_hold_for_restore(void)
+{
+	LOCKTAG tag = job_tag(0);
+
+	(void) LockAcquire(&tag, RowExclusiveLock, true, false);
+}
+
+bool
+jobs_are_held(void)
+{
+	LOCKTAG tag = job_tag(0);
+
+	return LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL;
+}

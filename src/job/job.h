@@ -50,6 +50,8 @@ extern void job_update(const Job *job);
 extern void job_delete(int64 id);
 extern bool job_lock(int64 id, bool for_session, bool wait);
 extern void job_unlock(int64 id);
+extern void jobs_hold_for_restore(void);
+extern bool jobs_are_held(void);
 
 /* outcome.c */
 extern void job_record_run(const Job *started, TimestampTz start, const ErrorData *error);

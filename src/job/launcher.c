@@ -144,15 +144,6 @@ has_room_for(Oid queue)
 		   (queue_is_of_role(queue) || refreshing < Max(job_queue_processes - 1, 1));
 }
 
-static bool
-database_is_closed(Oid database)
-{
-	for (int i = 0; i < MAX_CLOSED_DATABASES; i++)
-		if (scheduler->closed[i] == database)
-			return true;
-	return false;
-}
-
 /* The earliest queue that has no worker coming, of all or of those with room for one. */
 static Queue *
 earliest_unserved(bool with_room)

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/datetime.h"
 #include "utils/timestamp.h"
@@ -150,8 +149,11 @@ oracle_next_day(Timestamp date, const char *weekday)
 
 	weekday += strspn(weekday, " ");
 	if (wanted < 0)
-		wanted = parse_keyword(pnstrdup(weekday, pg_mbcliplen(weekday, (int) strlen(weekday), 3)),
-							   names, "day of the week");
+		wanted = find_keyword(pnstrdup(weekday, 3), names);
+	if (wanted < 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("unrecognized day of the week \"%s\"", weekday),
+				errhint("Give its English name, as in 'MONDAY' or 'MON'."));
 	return date + ((wanted - j2day(split(date).julian) + DAYS_IN_WEEK - 1) % DAYS_IN_WEEK + 1) *
 					  USECS_PER_DAY;
 }

@@ -53,15 +53,14 @@ plan_after_success(Job *job, TimestampTz start, TimestampTz now)
 
 /* The wait doubles with each strike, and so not while a link is down. */
 static void
-plan_after_failure(Job *job, TimestampTz now)
+plan_after_failure(Job *job, TimestampTz now, const ErrorData *error)
 {
+	bool soon = job->kind == JOB_CONTINUOUS || error->sqlerrcode == ERRCODE_ADMIN_SHUTDOWN;
 	int doublings = Min(Max(job->strikes - 1, 0), STRIKES_TO_BREAK);
 	TimestampTz normal =
 		job->kind == JOB_CONTINUOUS ? now + USECS_PER_MINUTE : normal_next_date(job, now);
 
-	job->next_date =
-		Min(now + ((job->kind == JOB_CONTINUOUS ? USECS_PER_SEC : USECS_PER_MINUTE) << doublings),
-			normal);
+	job->next_date = Min(now + ((soon ? USECS_PER_SEC : USECS_PER_MINUTE) << doublings), normal);
 	if (job->next_date == normal)
 		job->planned = normal;
 }
@@ -111,7 +110,7 @@ job_record_run(const Job *started, TimestampTz start, const ErrorData *error)
 		error == NULL || (job->kind != JOB_USER && is_outage(error)) ? 0 : job->strikes + 1;
 	job->broken = (job->broken && !started->broken) || job->strikes >= STRIKES_TO_BREAK;
 	if (!rescheduled && error)
-		plan_after_failure(job, now);
+		plan_after_failure(job, now, error);
 	else if (!rescheduled)
 		plan_after_success(job, start, now);
 	catalog_query(

@@ -6,6 +6,7 @@
 
 #include "commands/trigger.h"
 #include "executor/spi.h"
+#include "job/job.h"
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
 #include "storage/shmem.h"
@@ -20,7 +21,7 @@
 #include "job/queue.h"
 
 /* How overdue a queue without a worker must be for repl.health to tell. */
-#define NOTABLE_DELAY_MILLISECONDS 10000
+#define NOTABLE_DELAY_MILLISECONDS 3000
 
 PG_FUNCTION_INFO_V1(repl_announce_job);
 PG_FUNCTION_INFO_V1(repl_scheduler_state);
@@ -111,6 +112,16 @@ queue_free_worker(QueueKey key)
 			return worker;
 	}
 	return NULL;
+}
+
+/* See utility.c. */
+bool
+database_is_closed(Oid database)
+{
+	for (int i = 0; i < MAX_CLOSED_DATABASES; i++)
+		if (scheduler->closed[i] == database)
+			return true;
+	return false;
 }
 
 void
@@ -232,6 +243,10 @@ repl_announce_job(PG_FUNCTION_ARGS)
 		RelationGetRelid(trigger->tg_relation) != catalog_relation("job_data"))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("repl.announce_job() must be fired for a row of repl.job_data"));
+
+	/* Our own statements are restricted operations. */
+	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) && !InSecurityRestrictedOperation())
+		jobs_hold_for_restore();
 	if (!DatumGetBool(job_column(trigger, "broken")))
 		queue_announce_at_end(DatumGetObjectId(job_column(trigger, "queue")),
 							  DatumGetTimestampTz(job_column(trigger, "next_date")));

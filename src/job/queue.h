@@ -32,6 +32,7 @@ typedef struct Queue
 	QueueKey key;
 	TimestampTz due;
 	uint64 version; /* rises whenever "due" is set */
+	int64 casualty; /* a job whose worker ended in the middle of it, or 0 */
 	bool survey;	/* of a managed queue: the database's other queues are unknown */
 } Queue;
 
@@ -85,6 +86,7 @@ queue_is_of_role(Oid queue)
 extern Queue *queue_find(QueueKey key);
 extern void queue_remove(Queue *queue);
 extern WorkerSlot *queue_free_worker(QueueKey key);
+extern bool database_is_closed(Oid database);
 extern void wake_launcher(void);
 
 extern void queue_announce(QueueKey key, TimestampTz due);

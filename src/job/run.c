@@ -7,7 +7,6 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
@@ -89,10 +88,7 @@ run_and_record(void *argument)
 	set_for_session("search_path",
 					run->job->kind == JOB_USER ? run->job->search_path : "pg_catalog, pg_temp");
 	set_for_session("timezone", run->job->time_zone);
-	if (StatementTimeout > 0)
-		enable_timeout_after(STATEMENT_TIMEOUT, StatementTimeout);
 	script_run(run->job->what);
-	disable_timeout(STATEMENT_TIMEOUT, false);
 	record_run(argument);
 }
 

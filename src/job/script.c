@@ -19,6 +19,8 @@
 #include "utils/snapmgr.h"
 
 #include "job/job.h"
+#include "storage/proc.h"
+#include "utils/timeout.h"
 
 #include "base/compat.h"
 
@@ -72,7 +74,10 @@ script_run(const char *sql)
 		CHECK_FOR_INTERRUPTS();
 		if (list_length(statements) > 1 && !may_commit(statement->stmt))
 			BeginImplicitTransactionBlock();
+		if (StatementTimeout > 0)
+			enable_timeout_after(STATEMENT_TIMEOUT, StatementTimeout);
 		run_statement(statement, sql);
+		disable_timeout(STATEMENT_TIMEOUT, false);
 		EndImplicitTransactionBlock();
 		if (IsA(statement->stmt, TransactionStmt) || (MyXactFlags & XACT_FLAGS_NEEDIMMEDIATECOMMIT))
 		{

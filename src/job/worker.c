@@ -21,6 +21,7 @@
 #include "base/compat.h"
 #include "job/queue.h"
 #include "job/run.h"
+#include "utils/snapmgr.h"
 
 /* How long an idle worker stays for the next job. */
 #define LINGER (3 * USECS_PER_SEC)
@@ -125,6 +126,11 @@ look_at_jobs(void *argument)
 	TimestampTz now = GetCurrentTimestamp();
 	ListCell *cell;
 
+	if (jobs_are_held())
+	{
+		look->due = now + RETRY_DELAY;
+		return;
+	}
 	foreach(cell,
 			!has_extension()
 				? NIL
@@ -180,11 +186,27 @@ publish(const Look *look, uint64 version)
 	LWLockRelease(scheduler->lock);
 }
 
+/* Left to the next worker, so that a shutdown is no failure of the job's. */
+static void
+record_casualty(void *id)
+{
+	ErrorData error = {.sqlerrcode = ERRCODE_ADMIN_SHUTDOWN,
+					   .message = "the job's worker was terminated"};
+	Job *job = job_find(*(int64 *) id, false);
+
+	XactReadOnly = false;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	if (job && job->next_date <= GetCurrentTimestamp())
+		job_record_run(job, GetCurrentTimestamp(), &error);
+	PopActiveSnapshot();
+}
+
 static Look
 look_at_queue(void)
 {
 	Look look = {.due = DT_NOEND};
 	uint64 version = 0;
+	int64 casualty = 0;
 	bool survey = false;
 	Queue *queue;
 
@@ -196,9 +218,13 @@ look_at_queue(void)
 		version = queue->version;
 		survey = queue->survey;
 		queue->survey = false;
+		casualty = queue->casualty;
+		queue->casualty = 0;
 	}
 	LWLockRelease(scheduler->lock);
 
+	if (casualty != 0)
+		(void) attempt(record_casualty, &casualty);
 	if (survey && attempt(survey_database, NULL))
 		proc_exit(1);
 	if (attempt(look_at_jobs, &look))
@@ -309,8 +335,11 @@ detach_worker(int code, Datum unused)
 
 	LWLockReleaseAll();
 	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
-	slot->state = WORKER_NONE;
 	queue = queue_find(key);
+	if (queue && slot->state == WORKER_BUSY && !leaving_in_good_order &&
+		!database_is_closed(key.database))
+		queue->casualty = slot->job;
+	slot->state = WORKER_NONE;
 	if (queue && !leaving_in_good_order)
 	{
 		queue->version++;

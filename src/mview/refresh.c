@@ -50,6 +50,10 @@ reason_to_distrust(const Mview *mview)
 
 	if (!triggers_intact(&guard_triggers, mview->id, mview->relid))
 	{
+		if (mview->restored && IsBackgroundWorker)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("materialized view %s is not restored completely", mview->label),
+					errhint("Restore the dump's post-data section, or refresh the view by hand."));
 		triggers_install(&guard_triggers, mview->id, mview->relid);
 		if (mview->populated)
 			return "the view was not protected against writes";
