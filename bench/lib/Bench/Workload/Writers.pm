@@ -11,7 +11,7 @@ use Bench::Report qw(medians report thousands);
 
 # pgbench's rate wanders by more than the cost being measured, so the two
 # databases take many short turns.
-my $TURNS_PER_RUN = 10;
+my $TURNS_PER_RUN = 5;
 
 sub workloads () {
     return (
@@ -43,7 +43,7 @@ sub _contender ($db, $write) {
 }
 
 sub _pgbench ($bench, @databases) {
-    my $write = sub ($db, $run) { run_pgbench($db, $bench->{rows} / 125, $run) };
+    my $write = sub ($db, $run) { run_pgbench($db, $bench->{rows} / 25, $run) };
     my ($logged, $bare) =
       medians($bench->{runs} * $TURNS_PER_RUN, map { _contender($_, $write) } @databases);
     report($bench, 'pgbench',
