@@ -10,7 +10,7 @@ use Bench::Repl qw(create_link create_logs create_view refresh);
 use Bench::Report qw(medians report thousands);
 
 # pgbench's rate wanders by more than the cost being measured, so the two
-# databases take many short turns.
+# databases take turns.
 my $TURNS_PER_RUN = 5;
 
 sub workloads () {
