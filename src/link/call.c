@@ -144,7 +144,7 @@ repl_query(PG_FUNCTION_ARGS)
 	Link *link;
 	int level;
 
-	if (set && set->expectedDesc == NULL)
+	if (set == NULL || set->expectedDesc == NULL)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 				errmsg("repl.query() needs a list of its columns"),
 				errhint("Write: SELECT * FROM repl.query(...) AS t (name type, ...)."));
