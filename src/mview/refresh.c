@@ -50,7 +50,7 @@ reason_to_distrust(const Mview *mview)
 
 	if (!triggers_intact(&guard_triggers, mview->id, mview->relid))
 	{
-		if (mview->restored && IsBackgroundWorker)
+		if (mview->restored && MyBackendType == B_BG_WORKER)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("materialized view %s is not restored completely", mview->label),
 					errhint("Restore the dump's post-data section, or refresh the view by hand."));
