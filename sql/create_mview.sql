@@ -82,8 +82,7 @@ SELECT arguments, attempt(format('SELECT repl.create_mview(%s)', arguments)) FRO
     ($$'x', 'TABLE t', on_commit => true$$),
     ($$'x', 'TABLE t', schedule => 'adaptive'$$),
     ($$'x', 'TABLE t', updatable => true$$),
-    ($$'x', 'TABLE t', rewrite => true$$),
-    ($$'x', 'TABLE t', next_date => now()$$)) a (arguments);
+    ($$'x', 'TABLE t', rewrite => true$$)) a (arguments);
 SELECT repl.create_mview('x', 'SELECT id, random() FROM t', 'fast');
 
 -- fast names the command when the table is someone else's

@@ -2,6 +2,7 @@
 \getenv srcdir PG_ABS_SRCDIR
 \i :srcdir/sql/include/setup.sql
 
+SET client_min_messages = error;
 SET timezone = 'UTC';
 SET datestyle = 'ISO';
 CREATE TABLE client (id int PRIMARY KEY);
@@ -45,7 +46,7 @@ SELECT sum(inserted) FROM repl.refresh_group('sales');
 SELECT call, attempt('SELECT repl.' || call) FROM (VALUES
     ($$create_refresh_group('sales')$$), ($$create_refresh_group(NULL)$$), ($$create_refresh_group('')$$),
     ($$create_refresh_group('g', 'client')$$), ($$create_refresh_group('g', 'total')$$),
-    ($$create_refresh_group('g', schedule => 'often')$$), ($$create_refresh_group('g', schedule => 'adaptive')$$),
+    ($$create_refresh_group('g', schedule => '10 minuts')$$), ($$create_refresh_group('g', schedule => 'adaptive')$$),
     ($$add_to_refresh_group('sales', 'total')$$), ($$add_to_refresh_group('sales', 'missing')$$),
     ($$add_to_refresh_group('g', 'total')$$), ($$remove_from_refresh_group('sales', 'total')$$),
     ($$alter_refresh_group('g', '1 hour')$$), ($$drop_refresh_group('g')$$), ($$refresh_group('g')$$),
@@ -64,7 +65,6 @@ SELECT mview FROM repl.refresh_dependent('client'::regclass) ORDER BY 1;
 
 -- a schedule is a job, which first runs at next_date or else at the schedule's next time
 SELECT repl.alter_refresh_group('sales', '0 3 * * *');
-SET client_min_messages = error;
 SELECT repl.create_mview('nightly', 'TABLE client', schedule => '1 day', next_date => '2100-01-01');
 SELECT repl.alter_refresh_group('sales'), repl.alter_mview('nightly', 'fast');
 SELECT j.schedule, j.next_date = repl.next_run('0 3 * * *') FROM repl.refresh_groups JOIN repl.jobs j USING (job);
@@ -111,5 +111,9 @@ SELECT mview FROM repl.refresh_group('mine');
 TABLE who;
 SELECT repl.run_job(job) FROM repl.jobs;
 TABLE who;
+SELECT repl.alter_mview('total', schedule => '1 hour');
+SELECT job FROM repl.mviews WHERE mview = 'total'::regclass \gset
+SET SESSION AUTHORIZATION regress_repl_a;
+SELECT attempt(format('SELECT repl.scheduled_refresh(%s)', :job));
 
 \i :srcdir/sql/include/teardown.sql

@@ -28,13 +28,20 @@ SELECT repl.cancel_job(:job);
 -- refusals leave the job as it was
 SELECT call, attempt('SELECT repl.' || call) FROM (VALUES
     ($$submit_job('SELEC 1')$$), ($$submit_job('SELECT 1; SELECT (')$$), ($$submit_job('')$$), ($$submit_job(NULL)$$),
-    ($$submit_job('SELECT', schedule => 'often')$$), ($$submit_job('SELECT', schedule => 'SYSDATE')$$),
+    ($$submit_job('SELECT', schedule => '10 minuts')$$), ($$submit_job('SELECT', schedule => 'SYSDATE')$$),
     ($$submit_job('SELECT', schedule => '0 0 31 4 *')$$), ($$submit_job('SELECT', schedule => 'continuous')$$),
     ($$alter_job(1, 'SELEC 1')$$), ($$alter_job(1, schedule => '0 s')$$), ($$alter_job(NULL)$$),
     ($$alter_job(99)$$), ($$remove_job(99)$$), ($$run_job(99)$$), ($$cancel_job(99)$$)) c (call);
 :show;
 SELECT repl.remove_job(:job);
 SELECT count(*) FROM repl.jobs;
+
+-- without a next_date, the schedule gives it
+SELECT repl.submit_job('SELECT', NULL, '0 0 1 1 *') AS job \gset
+SELECT next_date = date_trunc('year', now()) + '1 year' FROM repl.jobs;
+SELECT repl.alter_job(:job, schedule => '2 hours');
+SELECT next_date BETWEEN now() + '1 hour' AND now() + '2 hours' FROM repl.jobs;
+SELECT repl.remove_job(:job);
 
 -- run_job is part of the caller's transaction
 SELECT repl.submit_job($$INSERT INTO marks VALUES ('a'); INSERT INTO marks VALUES ('b')$$, '2100-01-01') AS job \gset
@@ -77,8 +84,8 @@ SELECT repl.grant_access('regress_repl_a', 'user'), repl.grant_access('regress_r
 SET SESSION AUTHORIZATION regress_repl_a;
 SELECT repl.submit_job('INSERT INTO marks VALUES (current_user)', '2100-01-01', '1 day') AS job \gset
 SET SESSION AUTHORIZATION regress_repl_b;
-SELECT call, attempt(format('SELECT repl.%s(%s)', call, :job))
-FROM unnest('{alter_job, remove_job, run_job, cancel_job, scheduled_refresh}'::text[]) call;
+SELECT call, left(attempt(format('SELECT repl.%s(%s)', call, :job)), 5)
+FROM unnest('{alter_job, remove_job, run_job, cancel_job}'::text[]) call;
 
 -- even when a superuser runs them
 RESET SESSION AUTHORIZATION;

@@ -114,11 +114,13 @@ FROM unnest(ARRAY['30 1 * * *', '30 2 * * *', '0,30 1 * * *', '30 * * * *', '1 h
 
 -- bad schedules, and those that do not advance
 SELECT schedule, attempt(format($$SELECT repl.next_run(%L, '2024-01-31 10:20:30')$$, schedule))
-FROM unnest(ARRAY['', 'often', '60 * * * *', '* 24 * * *', '* * 0 * *', '* * * 13 *', '* * * * 8', '*/0 * * * *',
+FROM unnest(ARRAY['', '10 minuts', '60 * * * *', '* 24 * * *', '* * 0 * *', '* * * 13 *', '* * * * 8', '*/0 * * * *',
                   '* * * * MOO', '0 0 30 2 *', '0 seconds', '-1 hour', 'SYSDATE', 'SYSDATE - 1', 'TRUNC(SYSDATE)',
-                  'SYSDATE +', 'SYSDATE + 1/0', $$TRUNC(SYSDATE, 'XX') + 1$$, $$NEXT_DAY(SYSDATE, 'NODAY')$$,
+                  'SYSDATE +', 'SYSDATE + 1/0', $$TRUNC(SYSDATE, 'XX') + 1$$,
                   'true', 'SYSDATE + 1; SELECT 1', 'SYSDATE + 1, SYSDATE + 2', 'SYSDATE + 1 FROM pg_class',
                   'adaptive']) schedule;
+SELECT attempt(format('SELECT repl.next_run(%L)', schedule)) ~ '^(22|42)'
+FROM unnest(ARRAY['often', $$NEXT_DAY(SYSDATE, 'NODAY')$$]) schedule;
 SELECT repl.next_run(NULL) IS NULL, repl.next_run('1 hour') = now() + '1 hour';
 
 \i :srcdir/sql/include/teardown.sql

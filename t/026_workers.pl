@@ -47,6 +47,12 @@ nap($copy, 'dropped');
 $copy->disconnect;
 $db->gives('DROP DATABASE copy', '', 'DROP DATABASE stops the workers');
 
+nap($source, 'renamed');
+$source->disconnect;
+$db->sql(sprintf 'ALTER DATABASE %s RENAME TO renamed', $source->db);
+$source = $db->another(db => 'renamed');
+marked($source, 'renamed', 1, 'so does renaming, after which the job runs again');
+
 nap($source, 'spared');
 add_user($db, 'ann')->fails('DROP DATABASE ' . $source->db, qr/42501/, 'a refused DROP DATABASE');
 $db->backends($NAP, 1, '... stops none');
@@ -69,7 +75,8 @@ marked($db, 'paused', 2, 'a reload resumes the jobs');
 my $gate    = $db->another;
 my $waiting = q{wait_event = 'advisory'};
 $gate->sql('SELECT pg_advisory_lock(1)');
-submit($db, 'SELECT pg_advisory_xact_lock_shared(1); ' . mark('gated')) for 1 .. 8;
+submit($db, 'SELECT pg_advisory_xact_lock_shared(1); ' . mark('gated'), q{now() - interval '15 s'})
+  for 1 .. 8;
 $db->eventually(health(), 'repl.job_queue_processes', 'health shows that all workers are busy');
 $db->backends($waiting, 2, '... at the limit');
 

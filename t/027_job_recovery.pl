@@ -50,11 +50,7 @@ $db->gives(
 
 $db->sql('BEGIN');
 submit($db, mark('prepared'));
-$db->sql(q{PREPARE TRANSACTION 'p'});
-barrier($db);
-marked($db, 'prepared', 0, 'a prepared job waits');
-$db->sql(q{COMMIT PREPARED 'p'});
-marked($db, 'prepared', 1, '... for COMMIT PREPARED');
+$db->fails(q{PREPARE TRANSACTION 'p'}, qr/0A000/, 'a submission cannot be prepared');
 
 $db->disconnect;
 $db->node->stop('smart');

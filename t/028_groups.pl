@@ -24,7 +24,7 @@ my @views = (
     mview($branch, $hq,     'clients',  'SELECT * FROM client@hq'),
     mview($branch, $depot,  'far',      'SELECT * FROM stock@depot'),
     mview($branch, $branch, 'near',     'SELECT * FROM stock'),
-    mview($branch, $hq, 'odd', 'SELECT * FROM invoices WHERE id % 2 = 1')
+    mview($branch, $hq, 'odd', 'SELECT * FROM invoices WHERE id % 2 = 1', q{'fast'})
       ->with(query => 'SELECT * FROM invoice WHERE id % 2 = 1')
 );
 $branch->sql(

@@ -37,7 +37,8 @@ sub follows ($view, $name) {
 my $remote = continuous($branch, $hq,     'remote', 'SELECT * FROM t@hq');
 my $polled = continuous($branch, $plain,  'polled', 'SELECT * FROM t@plain');
 my $local  = continuous($branch, $branch, 'local',  'SELECT * FROM t');
-my $upper  = continuous($branch, $hq,     'upper',  'SELECT * FROM remote')->with(query => 'TABLE t');
+$branch->sql(q{SELECT repl.create_log('remote')});
+my $upper = continuous($branch, $hq,     'upper',  'SELECT * FROM remote')->with(query => 'TABLE t');
 for my $round (1 .. 3) { follows($_, "commit $round") for $remote, $polled, $local, $upper; }
 $branch->gives('SELECT DISTINCT last_method FROM repl.mviews', 'fast', 'the refreshes are fast');
 $branch->eventually("SELECT count(*) FROM pg_stat_activity WHERE $WORKER", 1, 'one worker serves them all');
@@ -109,7 +110,7 @@ follows($_, 'in one of several databases') for @far, $remote;
 barrier($branch, 'other jobs still get a worker');
 
 $_->{site}->sql("DROP TABLE $_->{name}") for @far;
-$branch->sql('DROP TABLE upper, remote, polled, local, total; SELECT repl.drop_refresh_group($$g$$)');
+$branch->sql('DROP TABLE upper; DROP TABLE remote, polled, local, total; SELECT repl.drop_refresh_group($$g$$)');
 $branch->backends($WORKER, 0, 'the workers leave with the views');
 $hq->backends(q{usename = 'peer' AND state <> 'idle'}, 0, '... and stop waiting at the master');
 

@@ -21,10 +21,12 @@ my $present = mview($branch, $hq, 'present', 'SELECT * FROM t@hq');
 my $large   = mview($branch, $hq, 'large',   'SELECT * FROM big@hq');
 my $clerk   = $hq->another(role => 'clerk');
 
+my $noise = join ' || ', ('md5(random()::text)') x 15;
+
 # Each round logs about 500 kB, as a user with no access level.
 sub churn ($table, $rounds, @readers) {
     for (1 .. $rounds) {
-        $clerk->sql("UPDATE $table SET pad = repeat(md5(random()::text), 15) WHERE id <= 1000");
+        $clerk->sql("UPDATE $table SET pad = $noise WHERE id <= 1000");
         $hq->sql("VACUUM $table");
         $branch->sql($_->refresh_sql('fast')) for @readers;
     }

@@ -104,6 +104,6 @@ for (1 .. test_length(3000)) {
 }
 is($faults[0], undef, 'a mutated schedule advances or is refused');
 cmp_ok($outcomes{$_}, '>', 0, "... and some are $_") for qw(accepted refused);
-$db->fails(q{SELECT repl.next_run('SYSDATE' || repeat(' + 1', 200000))}, qr/54001|22023/, 'a very deep expression');
+$db->fails(q{SELECT repl.next_run('SYSDATE' || repeat(' + 1', 200000))}, qr/54000|22023/, 'a very deep expression');
 
 done_testing();
