@@ -33,6 +33,6 @@ extern TimestampTz expression_next(const char *schedule, TimestampTz after);
 extern Timestamp oracle_truncate(Timestamp date, const char *unit, bool round);
 extern Timestamp oracle_next_day(Timestamp date, const char *weekday);
 extern Timestamp oracle_last_day(Timestamp date);
-extern Timestamp oracle_add_months(Timestamp date, int32 months);
+extern Timestamp oracle_add_months(Timestamp date, int32 count);
 
 #endif
