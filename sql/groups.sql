@@ -116,4 +116,11 @@ SELECT job FROM repl.mviews WHERE mview = 'total'::regclass \gset
 SET SESSION AUTHORIZATION regress_repl_a;
 SELECT attempt(format('SELECT repl.scheduled_refresh(%s)', :job));
 
+-- at its next run, the job follows its view to a new owner
+RESET SESSION AUTHORIZATION;
+GRANT SELECT ON invoice TO regress_repl_a;
+ALTER TABLE total OWNER TO regress_repl_a;
+SELECT repl.run_job(:job);
+SELECT owner FROM repl.jobs WHERE job = :job;
+
 \i :srcdir/sql/include/teardown.sql

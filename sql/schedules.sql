@@ -119,7 +119,7 @@ FROM unnest(ARRAY['', '10 minuts', '60 * * * *', '* 24 * * *', '* * 0 * *', '* *
                   'SYSDATE +', 'SYSDATE + 1/0', $$TRUNC(SYSDATE, 'XX') + 1$$,
                   'true', 'SYSDATE + 1; SELECT 1', 'SYSDATE + 1, SYSDATE + 2', 'SYSDATE + 1 FROM pg_class',
                   'adaptive']) schedule;
-SELECT attempt(format('SELECT repl.next_run(%L)', schedule)) ~ '^(22|42)'
+SELECT attempt(format('SELECT repl.next_run(%L)', schedule))
 FROM unnest(ARRAY['often', $$NEXT_DAY(SYSDATE, 'NODAY')$$]) schedule;
 SELECT repl.next_run(NULL) IS NULL, repl.next_run('1 hour') = now() + '1 hour';
 

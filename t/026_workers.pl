@@ -12,14 +12,14 @@ use Test::More;
 
 my $db = scheduler('main', 'max_worker_processes = 6', 'max_logical_replication_workers = 0');
 sub new_database ($name) { return add_marks(install(database($db, $name))); }
-sub health { return 'SELECT object FROM repl.health'; }
+sub health               { return 'SELECT object FROM repl.health'; }
 
 # More databases than workers, one without the extension, and one that takes no connections.
 $db->sql('CREATE DATABASE bare; CREATE DATABASE closed ALLOW_CONNECTIONS false');
 my @sites = map { new_database($_) } 'a "b"=c', map { "site$_" } 1 .. 5;
-submit($_, mark('tick'), 'now()', q{'50 ms'}) for @sites;
+submit($_, mark('tick'), 'now()', q{'50 ms'})                                  for @sites;
 $_->eventually('SELECT count(*) > 2 FROM marks', 't', 'jobs run in ' . $_->db) for @sites;
-clear_jobs($_) for @sites;
+clear_jobs($_)                                                                 for @sites;
 
 submit($_, 'SELECT', q{now() + '1 day'}) for @sites;
 my $job = submit($sites[0], mark('later'), q{now() + '1 day'});
@@ -30,7 +30,8 @@ marked($sites[0], 'later', 1, '... until a job is due');
 $sites[1]->sql('DROP EXTENSION repl CASCADE; CREATE EXTENSION repl');
 barrier($sites[1], 'the extension is created again');
 $job = submit($sites[1], 'SELECT', 'now()', q{'5 ms'});
-$sites[1]->eventually("SELECT count(*) > 2 FROM repl.job_runs WHERE job = $job", 't', 'a job is busy');
+$sites[1]
+  ->eventually("SELECT count(*) > 2 FROM repl.job_runs WHERE job = $job", 't', 'a job is busy');
 $sites[1]->gives('DROP EXTENSION repl CASCADE', '', '... and the extension can be dropped');
 
 # Copying and dropping a database in which a job is running.
@@ -41,7 +42,9 @@ my $copy = database($db, 'copy', 'TEMPLATE ' . $source->db);
 marked($source->reconnect, 'copied', 1, 'the interrupted job runs again');
 marked($copy,              'copied', 1, '... and in the copy too');
 
-$copy->sql(q{CREATE TABLE t (id int PRIMARY KEY); SELECT repl.create_mview('v', 'TABLE t', schedule => 'continuous')});
+$copy->sql(
+    q{CREATE TABLE t (id int PRIMARY KEY); SELECT repl.create_mview('v', 'TABLE t', schedule => 'continuous')}
+);
 submit($copy, 'SELECT', 'now()', q{'5 ms'});
 nap($copy, 'dropped');
 $copy->disconnect;
@@ -65,9 +68,16 @@ configure($db, 'repl.job_queue_processes', 0);
 $db->backends($WORKER, 0, 'the workers leave');
 submit($db, mark('paused'));
 submit($db, mark('paused'), q{now() - interval '1 hour'}, 'NULL', q{'overdue'});
-$db->eventually(q{SELECT problem FROM repl.health WHERE object = 'repl.job_queue_processes'},
-    'jobs are paused', 'health shows the pause');
-like($db->sql('TABLE repl.health'), qr/\(overdue\)\|the job is late by 01:00/, '... and the late job');
+$db->eventually(
+    q{SELECT problem FROM repl.health WHERE object = 'repl.job_queue_processes'},
+    'jobs are paused',
+    'health shows the pause'
+);
+like(
+    $db->sql('TABLE repl.health'),
+    qr/\(overdue\)\|the job is late by 01:00/,
+    '... and the late job'
+);
 marked($db, 'paused', 0, 'nothing runs');
 configure($db, 'repl.job_queue_processes', 2);
 marked($db, 'paused', 2, 'a reload resumes the jobs');
@@ -75,8 +85,7 @@ marked($db, 'paused', 2, 'a reload resumes the jobs');
 my $gate    = $db->another;
 my $waiting = q{wait_event = 'advisory'};
 $gate->sql('SELECT pg_advisory_lock(1)');
-submit($db, 'SELECT pg_advisory_xact_lock_shared(1); ' . mark('gated'), q{now() - interval '15 s'})
-  for 1 .. 8;
+submit($db, 'SELECT pg_advisory_xact_lock_shared(1); ' . mark('gated')) for 1 .. 8;
 $db->eventually(health(), 'repl.job_queue_processes', 'health shows that all workers are busy');
 $db->backends($waiting, 2, '... at the limit');
 
@@ -104,7 +113,9 @@ $db->sql('INSERT INTO t VALUES (2)');
 $db->eventually('SELECT count(*) FROM v4', 2, 'a single worker serves refreshes');
 barrier($db, '... and other jobs');
 
-$db->sql(q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type LIKE 'repl %'});
+$db->sql(
+    q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type LIKE 'repl %'}
+);
 barrier($db, 'the scheduler comes back after it is terminated');
 
 done_testing();

@@ -27,7 +27,8 @@ $_->disconnect for $ann, $admin;
 
 sub all_run ($session, $name) {
     local $Test::Builder::Level = $Test::Builder::Level + 1;
-    my $id = $session->sql(q{DELETE FROM marks WHERE note = 'tick'; INSERT INTO t DEFAULT VALUES RETURNING id});
+    my $id = $session->sql(
+        q{DELETE FROM marks WHERE note = 'tick'; INSERT INTO t DEFAULT VALUES RETURNING id});
     return $session->eventually(
         q{SELECT (SELECT max(id) FROM timed), (SELECT max(id) FROM live), (SELECT max(id) FROM member),
                  (SELECT min(who::text) FROM marks WHERE note = 'tick')},
@@ -74,7 +75,8 @@ my $jobs = 'SELECT job, name, owner, what, schedule, time_zone, broken FROM repl
 command_ok([ 'pg_dump', '--no-sync', '-Fc', '-f', $dump, $db->node->connstr('shop') ], 'dump');
 my $spare = server('spare', bare => 1, conf => [$PRELOAD]);
 $spare->sql('CREATE ROLE filler; CREATE ROLE ann LOGIN; CREATE DATABASE shop');
-command_checks_all([ 'pg_restore', '-d', $spare->node->connstr('shop'), $dump ], 0, [qr/^$/], [qr/^$/], 'restore');
+command_checks_all([ 'pg_restore', '-d', $spare->node->connstr('shop'), $dump ],
+    0, [qr/^$/], [qr/^$/], 'restore');
 $spare = $spare->another(db => 'shop');
 $spare->gives($jobs, $db->sql($jobs), 'the jobs are restored');
 all_run($spare, 'restore');

@@ -18,13 +18,14 @@ $hq->sql(
       INSERT INTO client VALUES (0); INSERT INTO invoice SELECT generate_series(1, 10), 0;
       SELECT repl.create_log('client'), repl.create_log('invoice')}
 );
-$_->sql(q{CREATE TABLE stock (id serial PRIMARY KEY); SELECT repl.create_log('stock')}) for $depot, $branch;
+$_->sql(q{CREATE TABLE stock (id serial PRIMARY KEY); SELECT repl.create_log('stock')})
+  for $depot, $branch;
 my @views = (
     mview($branch, $hq,     'invoices', 'SELECT * FROM invoice@hq'),
     mview($branch, $hq,     'clients',  'SELECT * FROM client@hq'),
     mview($branch, $depot,  'far',      'SELECT * FROM stock@depot'),
     mview($branch, $branch, 'near',     'SELECT * FROM stock'),
-    mview($branch, $hq, 'odd', 'SELECT * FROM invoices WHERE id % 2 = 1', q{'fast'})
+    mview($branch, $hq,     'odd',      'SELECT * FROM invoices WHERE id % 2 = 1', q{'fast'})
       ->with(query => 'SELECT * FROM invoice WHERE id % 2 = 1')
 );
 $branch->sql(
@@ -67,14 +68,17 @@ $branch->gives($contents, $before, '... and none moves');
 $branch->sql('ALTER TABLE far DROP CONSTRAINT few');
 
 # On a schedule, beside a busy master.
-my $job = $branch->sql(q{SELECT repl.alter_refresh_group('g', '10 ms') \g /dev/null
-                         SELECT job FROM repl.refresh_groups});
+my $job = $branch->sql(
+    q{SELECT repl.alter_refresh_group('g', '10 ms') \g /dev/null
+                         SELECT job FROM repl.refresh_groups}
+);
 $hq->start('CALL move(300)');
 $branch->sql(
     q{CREATE VIEW points AS SELECT id FROM clients UNION SELECT client FROM invoices UNION SELECT client FROM odd;
       CREATE TABLE seen (points bigint)}
 );
-$branch->eventually('INSERT INTO seen SELECT count(*) FROM points; TABLE clients', 303, 'the schedule keeps up');
+$branch->eventually('INSERT INTO seen SELECT count(*) FROM points; TABLE clients',
+    303, 'the schedule keeps up');
 $hq->finish;
 $branch->gives('SELECT DISTINCT points FROM seen', 1, '... and readers see one point in time');
 $branch->gives('SELECT bool_and(succeeded) FROM repl.job_runs', 't', '... with no failure');
@@ -82,13 +86,15 @@ $_->equal_ok('scheduled') for @views;
 
 # An outage of more runs than would break a job.
 $hq->node->stop('immediate');
-$branch->eventually("SELECT failures > 20, broken FROM repl.jobs WHERE job = $job", 't|f', 'an outage breaks no refresh');
+$branch->eventually("SELECT failures > 20, broken FROM repl.jobs WHERE job = $job",
+    't|f', 'an outage breaks no refresh');
 like(
     $branch->sql('TABLE repl.health'),
     qr/^error\|link (?:hq|depot)\|the link is unreachable/m,
     '... and health names the link'
 );
-unlike($branch->sql('TABLE repl.health; TABLE repl.jobs; TABLE repl.job_runs'), qr/$PASSWORD/, '... but no password');
+unlike($branch->sql('TABLE repl.health; TABLE repl.jobs; TABLE repl.job_runs'),
+    qr/$PASSWORD/, '... but no password');
 $hq->node->start;
 $_->reconnect for $hq, $depot;
 change();
@@ -102,14 +108,21 @@ $branch->sql(q{SELECT repl.drop_refresh_group('g')});
 
 # 400 views, each of a table of its own.
 my @numbers = 1 .. 400;
-$hq->sql(join '', map { "CREATE TABLE t$_ (id int PRIMARY KEY); SELECT repl.create_log('t$_');" } @numbers);
+$hq->sql(join '',
+    map { "CREATE TABLE t$_ (id int PRIMARY KEY); SELECT repl.create_log('t$_');" } @numbers);
 $branch->sql(join '', map { "SELECT repl.create_mview('v$_', 'SELECT * FROM t$_\@hq');" } @numbers);
-$branch->sql(sprintf q{SELECT repl.create_refresh_group('many', '%s')}, join ',', map { "v$_" } @numbers);
+$branch->sql(sprintf q{SELECT repl.create_refresh_group('many', '%s')},
+    join ',', map { "v$_" } @numbers);
 $hq->sql(join '', map { "INSERT INTO t$_ VALUES ($_);" } @numbers);
 my $refresh = q{SELECT count(*), sum(inserted) FROM repl.refresh_group('many', 'fast')};
 $branch->gives($refresh, '400|400', '400 views refresh together');
-$branch->gives(join(' UNION ALL ', map { "TABLE v$_" } @numbers), join("\n", @numbers), '... each with its own row');
-my $statements = statements_during($hq, sub { $branch->gives($refresh, '400|0', 'an idle refresh') });
+$branch->gives(
+    join(' UNION ALL ', map { "TABLE v$_" } @numbers),
+    join("\n",          @numbers),
+    '... each with its own row'
+);
+my $statements =
+  statements_during($hq, sub { $branch->gives($refresh, '400|0', 'an idle refresh') });
 ok($statements > 0 && $statements <= 10, "... takes a few round trips ($statements)");
 
 done_testing();

@@ -68,7 +68,11 @@ confirmed($hq, q{mview LIKE '%absent'});
 configure($hq, 'repl.max_log_size', '4MB');
 my ($remedy) = $hq->sql('TABLE repl.health') =~ /present.*run: (.*)/;
 $hq->sql($remedy);
-$hq->gives("$readers; TABLE repl.health", 'public.absent public.large', 'the remedy in health frees the log');
+$hq->gives(
+    "$readers; TABLE repl.health",
+    'public.absent public.large',
+    'the remedy in health frees the log'
+);
 
 churn('t', 30);
 $hq->gives($readers, 'public.large', 'the last reader of a log is dropped too');

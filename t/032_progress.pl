@@ -35,7 +35,8 @@ sub held ($holder, $hold, $arguments, $expected, $meanwhile = undef) {
     $holder->eventually('SELECT count(*) FROM pg_locks WHERE NOT granted', 1, 'the refresh waits');
     $branch->eventually(
         'SELECT pid, mview, phase, rows BETWEEN 1 AND 20000, started < now() FROM repl.refresh_progress',
-        "$pid|$expected|t", $expected);
+        "$pid|$expected|t", $expected
+    );
     $meanwhile->() if $meanwhile;
     $holder->sql('COMMIT');
     my $outcome = join '', $runner->finish;
@@ -73,8 +74,12 @@ $branch->sql(
 );
 $hq->sql('UPDATE t SET n = 1');
 like(
-    held($gate, 'SELECT FROM kind FOR UPDATE', q{'v', 'fast'}, 'v|checking|t', sub { $branch->sql("SELECT pg_cancel_backend($pid)") }),
-    qr/57014/, 'that refresh was cancelled'
+    held(
+        $gate, 'SELECT FROM kind FOR UPDATE',
+        q{'v', 'fast'}, 'v|checking|t', sub { $branch->sql("SELECT pg_cancel_backend($pid)") }
+    ),
+    qr/57014/,
+    'that refresh was cancelled'
 );
 $view->fast_ok('... and loses nothing');
 

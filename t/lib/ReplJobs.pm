@@ -44,7 +44,8 @@ sub add_user ($session, $role, $attributes = 'LOGIN') {
 sub mark ($note) { return "INSERT INTO marks VALUES ('$note')"; }
 
 sub submit ($session, $what, @arguments) {
-    return $session->sql(sprintf 'SELECT repl.submit_job(%s)', join ', ', literal($what), @arguments);
+    return $session->sql(sprintf 'SELECT repl.submit_job(%s)', join ', ', literal($what),
+        @arguments);
 }
 
 sub marked ($session, $note, $count, $name) {
