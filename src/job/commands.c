@@ -20,26 +20,12 @@
 #include "job/job.h"
 #include "job/queue.h"
 #include "job/schedule.h"
-#include "link/reference.h"
 
 PG_FUNCTION_INFO_V1(repl_submit_job);
 PG_FUNCTION_INFO_V1(repl_alter_job);
 PG_FUNCTION_INFO_V1(repl_remove_job);
 PG_FUNCTION_INFO_V1(repl_run_job);
 PG_FUNCTION_INFO_V1(repl_cancel_job);
-
-static void
-check_sql(const char *what)
-{
-	ErrorData *error;
-
-	if (try_raw_parser(what, &error) != NIL)
-		return;
-	if (error)
-		report_syntax_error(error, what);
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("a job needs a statement to run"));
-}
 
 static void
 check_can_log_in(Oid role)
@@ -106,7 +92,7 @@ repl_submit_job(PG_FUNCTION_ARGS)
 	Job job;
 
 	PreventCommandIfReadOnly("repl.submit_job()");
-	check_sql(what);
+	(void) script_parse(what);
 	check_can_log_in(GetUserId());
 	job = new_job(JOB_USER, GetUserId(), optional_text_argument(fcinfo, 3));
 	job.what = what;
@@ -192,7 +178,7 @@ repl_alter_job(PG_FUNCTION_ARGS)
 	{
 		job->what = text_argument(fcinfo, 1, "what");
 		job->search_path = pstrdup(namespace_search_path);
-		check_sql(job->what);
+		(void) script_parse(job->what);
 	}
 	if (!PG_ARGISNULL(3))
 		job->schedule = schedule_argument(fcinfo, 3);
@@ -213,6 +199,7 @@ repl_remove_job(PG_FUNCTION_ARGS)
 {
 	Job *job = job_argument(fcinfo, "repl.remove_job()", true);
 
+	require_user_job(job);
 	job_delete(job->id);
 	PG_RETURN_VOID();
 }
@@ -228,7 +215,13 @@ repl_run_job(PG_FUNCTION_ARGS)
 	int level;
 
 	queue_announce_at_end(job->queue, job->next_date);
-	(void) job_lock(job->id, false, true);
+
+	/* What we have written may be what its worker is about to wait for. */
+	if (!job_lock(job->id, false, !TransactionIdIsValid(GetTopTransactionIdIfAny())))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+			errmsg("job %lld is running", (long long) job->id),
+			errhint("Run it from a transaction that has written nothing, which waits its turn."));
 	job = job_argument(fcinfo, "repl.run_job()", false);
 	start = GetCurrentTimestamp();
 	if (!own)

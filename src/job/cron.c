@@ -87,12 +87,12 @@ parse_field(const char *at, const FieldRange *range, uint64 *bits, const char **
 			return false;
 		if (range->words == weekday_words && to == 0 && from > 0)
 			to = range->last; /* as in FRI-SUN */
-		if (from < range->first || to > Min(range->last, MINS_PER_HOUR) || from > to || step == 0)
+		if (from < range->first || to > range->last || from > to || step == 0)
 			*problem =
 				psprintf("The %s must be from %d to %d, ranges must rise, and steps be above 0.",
 						 range->name, range->first, range->last);
 		else
-			for (int value = from; value <= to; value += step)
+			for (int value = from; value <= to && value < MINS_PER_HOUR; value += step)
 				*bits |= UINT64CONST(1) << value;
 	} while (*at++ == ',');
 	return at[-1] == '\0';

@@ -62,7 +62,8 @@ extern int64 job_set_managed(int64 id, Oid owner, const char *name, const char *
 							 const TimestampTz *next_date);
 
 /* script.c */
-extern void script_run(const char *sql);
+extern List *script_parse(const char *sql);
+extern void script_run(const Job *job);
 extern void session_reset(void);
 
 #endif

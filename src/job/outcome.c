@@ -4,12 +4,14 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/timestamp.h"
 
 #include "base/catalog.h"
 #include "base/identity.h"
 #include "job/job.h"
 #include "job/schedule.h"
+#include "utils/resowner.h"
 
 #define STRIKES_TO_BREAK 16
 #define RUNS_KEPT_PER_JOB 100
@@ -28,37 +30,65 @@ is_outage(const ErrorData *error)
 
 /* An expression is the owner's code. */
 static TimestampTz
-normal_next_date(const Job *job, TimestampTz now)
+evaluate_schedule(const Job *job, TimestampTz now)
 {
-	SavedIdentity saved;
+	SavedIdentity saved = identity_assume(job->owner);
 	TimestampTz next;
 
-	if (job->schedule == NULL)
-		return DT_NOEND;
-	saved = identity_assume(job->owner);
 	settings_pin_saved(job->search_path, job->time_zone);
 	next = schedule_next(job->schedule, job->anchor, job->planned, now);
 	identity_restore(saved);
 	return next;
 }
 
+/* A schedule that fails breaks its job, but does not undo the run before it. */
+static TimestampTz
+normal_next_date(Job *job, TimestampTz now, const ErrorData **error)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile TimestampTz next = now;
+
+	if (job->schedule == NULL)
+		return DT_NOEND;
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(caller);
+	PG_TRY();
+	{
+		next = evaluate_schedule(job, now);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		*error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		job->broken = true;
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+	return next;
+}
+
 /* A continuous job rests as long as it ran, so that its batches grow with the load. */
 static void
-plan_after_success(Job *job, TimestampTz start, TimestampTz now)
+plan_after_success(Job *job, TimestampTz start, TimestampTz now, const ErrorData **error)
 {
 	job->next_date = job->kind == JOB_CONTINUOUS ? now + Min((now - start) / 2, USECS_PER_SEC)
-												 : normal_next_date(job, now);
+												 : normal_next_date(job, now, error);
 	job->planned = job->next_date;
 }
 
 /* The wait doubles with each strike, and so not while a link is down. */
 static void
-plan_after_failure(Job *job, TimestampTz now, const ErrorData *error)
+plan_after_failure(Job *job, TimestampTz now, const ErrorData **error)
 {
-	bool soon = job->kind == JOB_CONTINUOUS || error->sqlerrcode == ERRCODE_ADMIN_SHUTDOWN;
+	bool soon = job->kind == JOB_CONTINUOUS || (*error)->sqlerrcode == ERRCODE_ADMIN_SHUTDOWN;
 	int doublings = Min(Max(job->strikes - 1, 0), STRIKES_TO_BREAK);
 	TimestampTz normal =
-		job->kind == JOB_CONTINUOUS ? now + USECS_PER_MINUTE : normal_next_date(job, now);
+		job->kind == JOB_CONTINUOUS ? now + USECS_PER_MINUTE : normal_next_date(job, now, error);
 
 	job->next_date = Min(now + ((soon ? USECS_PER_SEC : USECS_PER_MINUTE) << doublings), normal);
 	if (job->next_date == normal)
@@ -110,9 +140,9 @@ job_record_run(const Job *started, TimestampTz start, const ErrorData *error)
 		error == NULL || (job->kind != JOB_USER && is_outage(error)) ? 0 : job->strikes + 1;
 	job->broken = (job->broken && !started->broken) || job->strikes >= STRIKES_TO_BREAK;
 	if (!rescheduled && error)
-		plan_after_failure(job, now, error);
+		plan_after_failure(job, now, &error);
 	else if (!rescheduled)
-		plan_after_success(job, start, now);
+		plan_after_success(job, start, now, &error);
 	catalog_query(
 		"UPDATE repl.job_data SET next_date = $2, planned = $3, broken = $4, failures = $5,"
 		" strikes = $6, last_sqlstate = $7, last_error = $8, runs = runs + 1,"

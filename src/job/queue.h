@@ -51,6 +51,7 @@ typedef struct WorkerSlot
 	pid_t pid; /* 0 until the process has attached */
 	Latch *latch;
 	int64 job;
+	bool evicted; /* by a command on its database */
 } WorkerSlot;
 
 typedef struct Scheduler

@@ -79,16 +79,22 @@ record_run(void *argument)
 	PopActiveSnapshot();
 }
 
+/* In a transaction of its own, which the job cannot roll back. */
+static void
+adopt_settings(void *argument)
+{
+	const Job *job = ((Run *) argument)->job;
+
+	set_for_session("search_path",
+					job->kind == JOB_USER ? job->search_path : "pg_catalog, pg_temp");
+	set_for_session("timezone", job->time_zone);
+}
+
 /* The job's last transaction records its success, so that it cannot run twice. */
 static void
 run_and_record(void *argument)
 {
-	const Run *run = argument;
-
-	set_for_session("search_path",
-					run->job->kind == JOB_USER ? run->job->search_path : "pg_catalog, pg_temp");
-	set_for_session("timezone", run->job->time_zone);
-	script_run(run->job->what);
+	script_run(((Run *) argument)->job);
 	record_run(argument);
 }
 
@@ -128,7 +134,9 @@ job_run(const Job *job)
 	error_context_stack = &callback;
 	debug_query_string = job->what;
 	pgstat_report_activity(STATE_RUNNING, job->what);
-	run.error = attempt(run_and_record, &run);
+	run.error = attempt(adopt_settings, &run);
+	if (run.error == NULL)
+		run.error = attempt(run_and_record, &run);
 	debug_query_string = NULL;
 	if (run.error)
 		run.error = attempt(record_run, &run);

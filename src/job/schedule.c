@@ -99,6 +99,11 @@ interval_next(const char *schedule, Interval *interval, TimestampTz anchor, Time
 	if (length < 1000 || interval->time < 0 || interval->day < 0 || interval->month < 0)
 		report_bad_schedule(schedule,
 							"An interval must be a millisecond or more, with no negative part.");
+
+	/* A job that was run early keeps its first time. */
+	if (anchor > after && !TIMESTAMP_NOT_FINITE(anchor))
+		return anchor;
+	anchor = Min(anchor, after);
 	count = Max((int64) (((double) after - (double) anchor) / length) - 1, 1);
 	while (nth_time(anchor, interval, count) <= after)
 	{
@@ -126,6 +131,8 @@ schedule_next(const char *schedule, TimestampTz anchor, TimestampTz planned, Tim
 				errhint("Put it into a function."));
 	if (find_keyword(plain, (const char *const[]){"continuous", "adaptive", NULL}) >= 0)
 		report_bad_schedule(schedule, "It has no next time, and is for refreshes only.");
+	if (plain[0] && plain[strspn(plain, " \t\r\n0123456789.")] == '\0')
+		report_bad_schedule(schedule, "A number needs a unit.");
 	if (cron_parse(plain, &cron))
 		next = cron_next(&cron, now);
 	else if ((interval = parse_interval(plain)) != NULL)

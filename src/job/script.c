@@ -23,6 +23,32 @@
 #include "utils/timeout.h"
 
 #include "base/compat.h"
+#include "link/reference.h"
+
+/* A list of RawStmt.  Fails on what no job can run. */
+List *
+script_parse(const char *sql)
+{
+	ErrorData *error;
+	List *statements = try_raw_parser(sql, &error);
+	ListCell *cell;
+
+	if (error)
+		report_syntax_error(error, sql);
+	if (statements == NIL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a job needs a statement to run"));
+	foreach(cell, statements)
+	{
+		Node *statement = lfirst_node(RawStmt, cell)->stmt;
+
+		if (IsA(statement, CopyStmt) && ((CopyStmt *) statement)->filename == NULL)
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("a job has no client to COPY to or from"),
+					errhint("Name a file, or use INSERT."));
+	}
+	return statements;
+}
 
 /* These cannot commit, or cannot run at all, in a transaction block. */
 static bool
@@ -30,6 +56,9 @@ may_commit(const Node *statement)
 {
 	return IsA(statement, CallStmt) || IsA(statement, DoStmt) || IsA(statement, VacuumStmt) ||
 		   IsA(statement, ReindexStmt) || IsA(statement, ClusterStmt) ||
+		   IsA(statement, CreatedbStmt) || IsA(statement, DropdbStmt) ||
+		   IsA(statement, AlterSystemStmt) ||
+		   (IsA(statement, DropStmt) && ((DropStmt *) statement)->concurrent) ||
 		   (IsA(statement, IndexStmt) && ((IndexStmt *) statement)->concurrent);
 }
 
@@ -61,10 +90,10 @@ run_statement(RawStmt *statement, const char *sql)
  * The current memory context must outlast transactions.
  */
 void
-script_run(const char *sql)
+script_run(const Job *job)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	List *statements = pg_parse_query(sql);
+	List *statements = script_parse(job->what);
 	ListCell *cell;
 
 	foreach(cell, statements)
@@ -76,9 +105,12 @@ script_run(const char *sql)
 			BeginImplicitTransactionBlock();
 		if (StatementTimeout > 0)
 			enable_timeout_after(STATEMENT_TIMEOUT, StatementTimeout);
-		run_statement(statement, sql);
+		run_statement(statement, job->what);
 		disable_timeout(STATEMENT_TIMEOUT, false);
 		EndImplicitTransactionBlock();
+
+		/* In case it was pg_advisory_unlock_all(). */
+		(void) job_lock(job->id, true, false);
 		if (IsA(statement->stmt, TransactionStmt) || (MyXactFlags & XACT_FLAGS_NEEDIMMEDIATECOMMIT))
 		{
 			CommitTransactionCommand();

@@ -20,6 +20,8 @@
 #include "base/compat.h"
 #include "job/queue.h"
 
+#define EVICTION_MILLISECONDS 3000
+
 static ProcessUtility_hook_type next_hook;
 
 /* Our entry in scheduler->closed, or -1. */
@@ -63,7 +65,8 @@ may_vacate(Oid database, const Node *statement)
 	Form_pg_database form = tuple ? (Form_pg_database) GETSTRUCT(tuple) : NULL;
 	HeapTuple role = SearchSysCacheCopy1(AUTHOID, ObjectIdGetDatum(GetUserId()));
 
-	if (form == NULL || role == NULL)
+	if (form == NULL || role == NULL || (!IsA(statement, RenameStmt) && IsTransactionBlock()) ||
+		(!IsA(statement, CreatedbStmt) && database == MyDatabaseId))
 		return false;
 	if (IsA(statement, CreatedbStmt) && !superuser() &&
 		!((Form_pg_authid) GETSTRUCT(role))->rolcreatedb)
@@ -72,10 +75,12 @@ may_vacate(Oid database, const Node *statement)
 		   (IsA(statement, CreatedbStmt) && form->datistemplate);
 }
 
-/* The server waits a few seconds for them to go.  Interrupted jobs stay due. */
+/* Interrupted jobs stay due. */
 static void
 close_database(Oid database)
 {
+	List *leaving = NIL;
+
 	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
 	for (int i = 0; i < MAX_CLOSED_DATABASES && closed_place < 0; i++)
 		if (!OidIsValid(scheduler->closed[i]))
@@ -90,12 +95,23 @@ close_database(Oid database)
 		if (worker->state == WORKER_NONE || worker->key.database != database ||
 			worker->pid == MyProcPid)
 			continue;
-		if (worker->pid != 0)
-			(void) kill(worker->pid, SIGTERM);
-		else
+		worker->evicted = true;
+		if (worker->pid == 0)
 			worker->state = WORKER_NONE;
+		else if (kill(worker->pid, SIGTERM) == 0)
+			leaving = lappend_int(leaving, worker->pid);
 	}
 	LWLockRelease(scheduler->lock);
+
+	/* WITH (FORCE) would refuse to end a superuser's worker that is still there. */
+	for (int waited = 0; leaving && waited < EVICTION_MILLISECONDS; waited++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (BackendPidGetProc(linitial_int(leaving)) == NULL)
+			leaving = list_delete_first(leaving);
+		else
+			pg_usleep(1000);
+	}
 }
 
 static void

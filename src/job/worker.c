@@ -26,6 +26,9 @@
 /* How long an idle worker stays for the next job. */
 #define LINGER (3 * USECS_PER_SEC)
 
+/* A role's session starts anew after this, to take up changed settings. */
+#define SESSION_LIFE (10 * USECS_PER_MINUTE)
+
 /* When to look again after trouble, or at a job that repl.run_job() has locked. */
 #define RETRY_DELAY USECS_PER_SEC
 
@@ -58,7 +61,25 @@ has_extension(void)
 	return OidIsValid(catalog_find_relation("job_data"));
 }
 
-/* Also breaks the jobs that no worker could start for. */
+/* Why no worker could start for this queue, or NULL. */
+static const char *
+queue_obstacle(Oid queue)
+{
+	CatalogRow role;
+
+	if (!queue_is_of_role(queue))
+		return NULL;
+	role = catalog_row("SELECT rolcanlogin OR $3, has_database_privilege(oid, $2, 'CONNECT')"
+					   " FROM pg_roles WHERE oid = $1",
+					   "oob", queue, MyDatabaseId, BGWORKER_BYPASS_ROLELOGINCHECK != 0);
+	if (role == NULL)
+		return "its owner has been dropped";
+	if (!DatumGetBool(role[0].value))
+		return "its owner may not log in";
+	return DatumGetBool(role[1].value) ? NULL : "its owner may not connect to the database";
+}
+
+/* Announces the database's queues, and breaks the jobs of those that no worker can serve. */
 static void
 survey_database(void *unused)
 {
@@ -69,19 +90,20 @@ survey_database(void *unused)
 		return;
 	foreach(cell,
 			catalog_query(
-				"SELECT job, r.oid IS NULL FROM repl.job_data j"
-				" LEFT JOIN pg_roles r ON r.oid = j.owner"
-				" WHERE NOT broken AND kind = 'u' AND (r.oid IS NULL OR NOT (r.rolcanlogin OR $1))",
-				"b", BGWORKER_BYPASS_ROLELOGINCHECK != 0))
-		job_break(DatumGetInt64(((CatalogRow) lfirst(cell))[0].value),
-				  ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION,
-				  DatumGetBool(((CatalogRow) lfirst(cell))[1].value) ? "its owner has been dropped"
-																	 : "its owner may not log in");
-	foreach(cell,
-			catalog_query(
 				"SELECT queue, min(next_date) FROM repl.job_data WHERE NOT broken GROUP BY 1", ""))
-		queue_announce_at_end(DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value),
-							  DatumGetTimestampTz(((CatalogRow) lfirst(cell))[1].value));
+	{
+		CatalogRow row = lfirst(cell);
+		Oid queue = DatumGetObjectId(row[0].value);
+		const char *obstacle = queue_obstacle(queue);
+
+		if (obstacle)
+			catalog_query(
+				"UPDATE repl.job_data SET broken = true, last_sqlstate = '28000', last_error = $2"
+				" WHERE queue = $1 AND NOT broken",
+				"ot", queue, obstacle);
+		else
+			queue_announce_at_end(queue, DatumGetTimestampTz(row[1].value));
+	}
 }
 
 static bool
@@ -126,6 +148,9 @@ look_at_jobs(void *argument)
 	TimestampTz now = GetCurrentTimestamp();
 	ListCell *cell;
 
+	if (has_extension() && queue_obstacle(key.queue))
+		ereport(ERROR, errcode(ERRCODE_INVALID_AUTHORIZATION_SPECIFICATION),
+				errmsg("the owner of this worker's jobs may no longer connect"));
 	if (jobs_are_held())
 	{
 		look->due = now + RETRY_DELAY;
@@ -280,7 +305,8 @@ should_leave(TimestampTz last_busy, TimestampTz *due)
 	make_way = slot->state != WORKER_STARTING && scheduler->waiting.due < *due &&
 			   (key.queue != QUEUE_CONTINUOUS || now > MyStartTimestamp + CONTINUOUS_TURN);
 	leaving_in_good_order =
-		workers > job_queue_processes || make_way ||
+		workers > job_queue_processes ||
+		(queue_is_of_role(key.queue) && now > MyStartTimestamp + SESSION_LIFE) || make_way ||
 		(now >= last_busy + LINGER &&
 		 (*due > now + RETRY_DELAY || (*due > now && queue_free_worker(key) != slot)));
 	if (make_way)
@@ -336,8 +362,7 @@ detach_worker(int code, Datum unused)
 	LWLockReleaseAll();
 	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
 	queue = queue_find(key);
-	if (queue && slot->state == WORKER_BUSY && !leaving_in_good_order &&
-		!database_is_closed(key.database))
+	if (queue && slot->state == WORKER_BUSY && !leaving_in_good_order && !slot->evicted)
 		queue->casualty = slot->job;
 	slot->state = WORKER_NONE;
 	if (queue && !leaving_in_good_order)
