@@ -65,6 +65,7 @@ start_shared_services(void)
 	shared_area_register(&scheduler_area);
 	shared_area_register(&progress_area);
 	job_watcher = watch_continuous_jobs;
+	job_owner_finder = follow_owner_of_job;
 	utility_hook_install();
 	launcher_register();
 }

@@ -43,6 +43,10 @@ typedef struct Job
 typedef List *(*JobWatcher)(const List *jobs, TimestampTz until);
 extern JobWatcher job_watcher;
 
+/* Brings a managed job's owner up to date, and returns it. */
+typedef Oid (*JobOwnerFinder)(const Job *job);
+extern JobOwnerFinder job_owner_finder;
+
 /* job.c */
 extern Job *job_find(int64 id, bool for_update);
 extern void job_insert(Job *job);

@@ -17,6 +17,8 @@
 #include "storage/ipc.h"
 #include "utils/portal.h"
 
+JobOwnerFinder job_owner_finder = NULL;
+
 typedef struct Run
 {
 	const Job *job;
@@ -74,17 +76,27 @@ record_run(void *argument)
 	const Run *run = argument;
 
 	XactReadOnly = false;
+	set_for_session("lock_timeout", "0");
 	PushActiveSnapshot(GetTransactionSnapshot());
 	job_record_run(run->job, run->start, run->error);
 	PopActiveSnapshot();
 }
 
-/* In a transaction of its own, which the job cannot roll back. */
+/*
+ * In a transaction of its own, which the job cannot roll back.  A managed job's
+ * session_user becomes its owner, since policies may go by that.  It cannot get
+ * back, because a refresh runs users' code only in restricted operations.
+ */
 static void
 adopt_settings(void *argument)
 {
 	const Job *job = ((Run *) argument)->job;
 
+	if (job->kind != JOB_USER)
+	{
+		XactReadOnly = false;
+		set_for_session("session_authorization", GetUserNameFromId(job_owner_finder(job), false));
+	}
 	set_for_session("search_path",
 					job->kind == JOB_USER ? job->search_path : "pg_catalog, pg_temp");
 	set_for_session("timezone", job->time_zone);

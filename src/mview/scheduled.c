@@ -45,17 +45,45 @@ mviews_of_job(int64 job)
 					  "l", job));
 }
 
+/*
+ * Nothing tells us of REASSIGN OWNED.  So a group whose views all belong to one
+ * role, for whom its owner cannot act, is handed to that role when it is next used.
+ */
+void
+follow_owner_of_group(const char *name, int64 job)
+{
+	catalog_query(
+		"WITH moved AS ("
+		"  UPDATE repl.group_data g SET owner = views.owner"
+		"  FROM (SELECT o.id, min(c.relowner::bigint)::oid AS owner FROM repl.group_data o"
+		"        JOIN repl.mview_data m ON m.refresh_group = o.id JOIN pg_class c ON c.oid = m.mview"
+		"        WHERE o.name = $1 OR o.job = $2 GROUP BY o.id HAVING count(DISTINCT c.relowner) = 1) views"
+		"  WHERE g.id = views.id AND NOT pg_has_role(g.owner, views.owner, 'USAGE')"
+		"  RETURNING g.job, g.owner)"
+		" UPDATE repl.job_data j SET owner = moved.owner FROM moved WHERE j.job = moved.job",
+		"tl", name, job);
+}
+
+/* The JobOwnerFinder. */
+Oid
+follow_owner_of_job(const Job *job)
+{
+	Job *current;
+
+	follow_owner_of_group(NULL, job->id);
+	catalog_query(
+		"UPDATE repl.job_data j SET owner = c.relowner FROM repl.mview_data m"
+		" JOIN pg_class c ON c.oid = m.mview WHERE j.job = $1 AND m.job = $1 AND j.owner <> c.relowner",
+		"l", job->id);
+	current = job_find(job->id, false);
+	return current ? current->owner : job->owner;
+}
+
 Datum
 repl_scheduled_refresh(PG_FUNCTION_ARGS)
 {
 	int64 job = DatumGetInt64(required_argument(fcinfo, 0, "job"));
 
 	refresh_views(NULL, mviews_of_job(job), NULL, true, false);
-
-	/* Nothing tells us of REASSIGN OWNED, so a view's job follows its owner here. */
-	catalog_query(
-		"UPDATE repl.job_data j SET owner = c.relowner FROM repl.mview_data m"
-		" JOIN pg_class c ON c.oid = m.mview WHERE j.job = $1 AND m.job = $1 AND j.owner <> c.relowner",
-		"l", job);
 	PG_RETURN_VOID();
 }
