@@ -65,7 +65,6 @@ start_shared_services(void)
 	shared_area_register(&scheduler_area);
 	shared_area_register(&progress_area);
 	job_watcher = watch_continuous_jobs;
-	job_owner_finder = follow_owner_of_job;
 	utility_hook_install();
 	launcher_register();
 }
@@ -84,6 +83,7 @@ _PG_init(void)
 							NULL, &max_log_kilobytes, max_log_kilobytes, -1, PG_INT32_MAX,
 							PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
+	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();
 	RegisterXactCallback(at_xact, NULL);
 	RegisterSubXactCallback(at_subxact, NULL);

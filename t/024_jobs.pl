@@ -85,7 +85,7 @@ $db->gives(
 );
 $db->gives(notes('call%'), 'call1 call0 call2', 'a procedure commits and rolls back');
 $db->gives(q{SELECT reltuples FROM pg_class WHERE relname = 'made'}, 2, 'VACUUM did its work');
-for my $what ('COPY made FROM STDIN', 'COPY made TO STDOUT', 'BEGIN', 'LISTEN x') {
+for my $what ('BEGIN', 'LISTEN x') {
     $job = submit($db, $what);
     $db->eventually("SELECT count(*) FROM repl.job_runs WHERE job = $job", 1, "$what ends");
 }

@@ -46,6 +46,7 @@ typedef bool TU_UpdateIndexes;
 #define ExecuteTruncateGuts(rels, relids, logged, behavior, restart, as_owner)                     \
 	ExecuteTruncateGuts(rels, relids, logged, behavior, restart)
 #define build_attrmap_by_name_if_req(from, to, missing_ok) build_attrmap_by_name_if_req(from, to)
+#define check_can_set_role(member, role) check_is_member_of_role(member, role)
 #define stringToQualifiedNameList(string, escontext) stringToQualifiedNameList(string)
 #endif
 

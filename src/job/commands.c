@@ -173,7 +173,10 @@ repl_alter_job(PG_FUNCTION_ARGS)
 	Job *job = job_argument(fcinfo, "repl.alter_job()", true);
 
 	if (!PG_ARGISNULL(1) || !PG_ARGISNULL(3))
+	{
 		require_user_job(job);
+		check_can_set_role(GetUserId(), job->owner);
+	}
 	if (!PG_ARGISNULL(1))
 	{
 		job->what = text_argument(fcinfo, 1, "what");
@@ -199,7 +202,6 @@ repl_remove_job(PG_FUNCTION_ARGS)
 {
 	Job *job = job_argument(fcinfo, "repl.remove_job()", true);
 
-	require_user_job(job);
 	job_delete(job->id);
 	PG_RETURN_VOID();
 }
@@ -209,7 +211,8 @@ Datum
 repl_run_job(PG_FUNCTION_ARGS)
 {
 	Job *job = job_argument(fcinfo, "repl.run_job()", false);
-	bool own = job->owner == GetUserId() && job->owner == GetSessionUserId();
+	Oid owner = job->kind == JOB_USER ? job->owner : job_owner_finder(job);
+	bool own = owner == GetUserId() && owner == GetSessionUserId();
 	SavedIdentity saved = {0};
 	TimestampTz start;
 	int level;

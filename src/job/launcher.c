@@ -23,6 +23,7 @@
 #define HEAD_START (100 * INT64CONST(1000))
 #define SLOT_RETRY (250 * INT64CONST(1000))
 #define RESTART_SECONDS 1
+#define ANY_ROLE (QUEUE_CONTINUOUS + 1)
 
 PGDLLEXPORT void repl_launcher_main(Datum unused);
 
@@ -127,29 +128,13 @@ start_worker(QueueKey key)
 	return true;
 }
 
-/* Refreshes leave one worker to the users' own jobs. */
-static bool
-has_room_for(Oid queue)
-{
-	int workers = 0;
-	int refreshing = 0;
-
-	for (int i = 0; i < max_worker_processes; i++)
-	{
-		workers += scheduler->workers[i].state != WORKER_NONE;
-		refreshing += scheduler->workers[i].state != WORKER_NONE &&
-					  !queue_is_of_role(scheduler->workers[i].key.queue);
-	}
-	return workers < job_queue_processes &&
-		   (queue_is_of_role(queue) || refreshing < Max(job_queue_processes - 1, 1));
-}
-
 /* The earliest queue that has no worker coming, of all or of those with room for one. */
 static Queue *
 earliest_unserved(bool with_room)
 {
-	bool room_for_role = has_room_for(FirstNormalObjectId);
-	bool room_for_refresh = has_room_for(QUEUE_MANAGED);
+	bool room[] = {[QUEUE_MANAGED] = has_room_for(QUEUE_MANAGED, NULL),
+				   [QUEUE_CONTINUOUS] = has_room_for(QUEUE_CONTINUOUS, NULL),
+				   [ANY_ROLE] = has_room_for(ANY_ROLE, NULL)};
 	Queue *earliest = NULL;
 
 	for (int i = 0; i < scheduler->nqueues; i++)
@@ -157,8 +142,7 @@ earliest_unserved(bool with_room)
 		Queue *queue = &scheduler->queues[i];
 
 		if (queue->due < (earliest ? earliest->due : DT_NOEND) &&
-			(!with_room ||
-			 (queue_is_of_role(queue->key.queue) ? room_for_role : room_for_refresh)) &&
+			(!with_room || room[Min(queue->key.queue, ANY_ROLE)]) &&
 			!database_is_closed(queue->key.database) && queue_free_worker(queue->key) == NULL)
 			earliest = queue;
 	}

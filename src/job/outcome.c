@@ -14,6 +14,8 @@
 #include "utils/resowner.h"
 
 #define STRIKES_TO_BREAK 16
+#define REST_FACTOR 3
+#define LONGEST_REST (USECS_PER_SEC / 10)
 #define RUNS_KEPT_PER_JOB 100
 #define SINGLE_RUNS_KEPT 10000
 
@@ -72,11 +74,17 @@ normal_next_date(Job *job, TimestampTz now, const ErrorData **error)
 	return next;
 }
 
-/* A continuous job rests as long as it ran, so that its batches grow with the load. */
+/* A continuous job rests longer than it ran, so that its batches grow with the load. */
+static int64
+rest_after(int64 duration)
+{
+	return Min(REST_FACTOR * duration, LONGEST_REST);
+}
+
 static void
 plan_after_success(Job *job, TimestampTz start, TimestampTz now, const ErrorData **error)
 {
-	job->next_date = job->kind == JOB_CONTINUOUS ? now + Min((now - start) / 2, USECS_PER_SEC)
+	job->next_date = job->kind == JOB_CONTINUOUS ? now + rest_after(now - start)
 												 : normal_next_date(job, now, error);
 	job->planned = job->next_date;
 }

@@ -114,6 +114,36 @@ queue_free_worker(QueueKey key)
 	return NULL;
 }
 
+/*
+ * Not counting the worker that is "leaving", if any.  Refreshes leave one worker
+ * to the users' own jobs, and scheduled ones another to continuous ones, if any.
+ */
+bool
+has_room_for(Oid queue, const WorkerSlot *leaving)
+{
+	int spare = 1;
+	int workers = 0;
+	int refreshing = 0;
+	int scheduled = 0;
+
+	for (int i = 0; i < max_worker_processes; i++)
+	{
+		const WorkerSlot *worker = &scheduler->workers[i];
+
+		if (worker->state == WORKER_NONE || worker == leaving)
+			continue;
+		workers++;
+		refreshing += !queue_is_of_role(worker->key.queue);
+		scheduled += worker->key.queue == QUEUE_MANAGED;
+	}
+	for (int i = 0; queue == QUEUE_MANAGED && spare == 1 && i < scheduler->nqueues; i++)
+		spare += scheduler->queues[i].key.queue == QUEUE_CONTINUOUS &&
+				 scheduler->queues[i].due != DT_NOEND;
+	return workers < job_queue_processes &&
+		   (queue_is_of_role(queue) || refreshing < Max(job_queue_processes - 1, 1)) &&
+		   (queue != QUEUE_MANAGED || scheduled < Max(job_queue_processes - spare, 1));
+}
+
 /* See utility.c. */
 bool
 database_is_closed(Oid database)

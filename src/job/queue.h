@@ -87,6 +87,7 @@ queue_is_of_role(Oid queue)
 extern Queue *queue_find(QueueKey key);
 extern void queue_remove(Queue *queue);
 extern WorkerSlot *queue_free_worker(QueueKey key);
+extern bool has_room_for(Oid queue, const WorkerSlot *leaving);
 extern bool database_is_closed(Oid database);
 extern void wake_launcher(void);
 

@@ -35,7 +35,9 @@
 /* The longest that a continuous queue goes without looking at its jobs again. */
 #define WATCH_PERIOD USECS_PER_SEC
 
-/* How long a continuous queue keeps its worker while another queue has none. */
+/* How long a busy queue keeps its worker while another waits; a continuous one, while it has none.
+ */
+#define SHORTEST_TURN (USECS_PER_SEC / 10)
 #define CONTINUOUS_TURN (2 * USECS_PER_SEC)
 
 PGDLLEXPORT void repl_worker_main(Datum number);
@@ -46,7 +48,7 @@ JobWatcher job_watcher = NULL;
 typedef struct Look
 {
 	Job *claimed;	 /* locked, and due */
-	List *watchable; /* int64 *: continuous jobs that are not resting */
+	List *watchable; /* int64 *: continuous jobs that are not waiting to retry */
 	TimestampTz due; /* of the others */
 } Look;
 
@@ -136,7 +138,7 @@ try_to_claim(Look *look, int64 id, TimestampTz now)
 	else
 	{
 		job_unlock(id);
-		look->due = now;
+		look->due = Min(look->due, job && !job->broken ? Max(job->next_date, now) : now);
 	}
 }
 
@@ -159,7 +161,7 @@ look_at_jobs(void *argument)
 	foreach(cell,
 			!has_extension()
 				? NIL
-				: catalog_query("SELECT job, next_date FROM repl.job_data"
+				: catalog_query("SELECT job, next_date, failures FROM repl.job_data"
 								" WHERE queue = $1 AND NOT broken ORDER BY next_date LIMIT $2",
 								"oi", key.queue,
 								key.queue == QUEUE_CONTINUOUS ? PG_INT32_MAX
@@ -170,13 +172,13 @@ look_at_jobs(void *argument)
 
 		if (is_running_in_worker(DatumGetInt64(row[0].value)))
 			continue;
-		if (due > now || look->claimed)
-		{
-			look->due = Min(look->due, due);
-			return;
-		}
-		if (key.queue == QUEUE_CONTINUOUS)
+
+		/* One that only rests after a success stays watched. */
+		if (key.queue == QUEUE_CONTINUOUS &&
+			due <= (DatumGetInt32(row[2].value) > 0 ? now : now + WATCH_PERIOD))
 			look->watchable = lappend(look->watchable, &row[0].value);
+		else if (due > now || look->claimed)
+			look->due = Min(look->due, due);
 		else
 			try_to_claim(look, DatumGetInt64(row[0].value), now);
 	}
@@ -278,11 +280,33 @@ watch_and_run(const Look *look)
 
 		if (attempt(claim_continuous, &one))
 			proc_exit(1);
+		if (one.claimed == NULL)
+		{
+			wait_until(Min(one.due, GetCurrentTimestamp() + WATCH_PERIOD));
+			if (attempt(claim_continuous, &one))
+				proc_exit(1);
+		}
 		if (one.claimed)
 			job_run(one.claimed);
-		else
-			wait_until(Min(one.due, until));
 	}
+}
+
+/* The caller holds the lock. */
+static bool
+should_make_way(TimestampTz due, TimestampTz now)
+{
+	QueueKey waiting = scheduler->waiting.key;
+
+	if (slot->state == WORKER_STARTING || scheduler->waiting.due >= due ||
+		!has_room_for(waiting.queue, slot))
+		return false;
+	if (key.queue != QUEUE_CONTINUOUS)
+		return due > now + SHORTEST_TURN || now > MyStartTimestamp + SHORTEST_TURN;
+	for (int i = 0; i < max_worker_processes; i++)
+		if (scheduler->workers[i].state != WORKER_NONE &&
+			queue_keys_equal(scheduler->workers[i].key, waiting))
+			return false;
+	return now > MyStartTimestamp + CONTINUOUS_TURN;
 }
 
 /*
@@ -302,8 +326,7 @@ should_leave(TimestampTz last_busy, TimestampTz *due)
 	*due = queue ? queue->due : DT_NOEND;
 	for (int i = 0; i < max_worker_processes; i++)
 		workers += scheduler->workers[i].state != WORKER_NONE;
-	make_way = slot->state != WORKER_STARTING && scheduler->waiting.due < *due &&
-			   (key.queue != QUEUE_CONTINUOUS || now > MyStartTimestamp + CONTINUOUS_TURN);
+	make_way = should_make_way(*due, now);
 	leaving_in_good_order =
 		workers > job_queue_processes ||
 		(queue_is_of_role(key.queue) && now > MyStartTimestamp + SESSION_LIFE) || make_way ||

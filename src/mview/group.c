@@ -11,6 +11,7 @@
 #include "base/names.h"
 #include "job/job.h"
 #include "mview/refresh.h"
+#include "mview/scheduled.h"
 
 PG_FUNCTION_INFO_V1(repl_create_refresh_group);
 PG_FUNCTION_INFO_V1(repl_add_to_refresh_group);
@@ -34,13 +35,19 @@ name_argument(FunctionCallInfo fcinfo)
 	return parse_global_name(text_argument(fcinfo, 0, "name"), "refresh group");
 }
 
+static CatalogRow
+find_group(const char *name)
+{
+	follow_owner_of_group(name, 0);
+	return catalog_row("SELECT id, owner FROM repl.group_data WHERE name = $1", "t", name);
+}
+
 /* The caller must own it.  Changes to one group take turns. */
 static RefreshGroup
 group_argument(FunctionCallInfo fcinfo, bool for_update)
 {
 	char *name = name_argument(fcinfo);
-	CatalogRow row =
-		catalog_row("SELECT id, owner FROM repl.group_data WHERE name = $1", "t", name);
+	CatalogRow row = find_group(name);
 	RefreshGroup group = {row ? DatumGetInt32(row[0].value) : 0, name,
 						  row ? DatumGetObjectId(row[1].value) : InvalidOid};
 

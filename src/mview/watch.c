@@ -136,8 +136,15 @@ start_poll(Watch *watch, Link *link)
 
 	initStringInfo(&tokens);
 	foreach(cell, watch->remote)
-		if (((RemoteView *) lfirst(cell))->link == link)
-			appendStringInfo(&tokens, ",%s", ((RemoteView *) lfirst(cell))->token);
+	{
+		RemoteView *remote = lfirst(cell);
+
+		/* A refresh is about to need the connection. */
+		if (remote->link == link && list_member_ptr(watch->ready, remote->job))
+			return;
+		if (remote->link == link)
+			appendStringInfo(&tokens, ",%s", remote->token);
+	}
 	if (!link_poll_start(link, psprintf(POLL_SQL, tokens.data + 1)))
 		note_ready(watch, link, NULL);
 }
