@@ -3,7 +3,7 @@
  *		Recording a row as it changes, instead of after its statement.
  *
  * For an AFTER trigger the server queues each row in memory, and fetches it again
- * when the statement ends.  That costs more than recording it.  So, for one
+ * when the statement ends.  That costs more than recording it.  So, for a bulk
  * statement, we give the capture trigger a WHEN condition that records the row
  * and says no.  A condition in the catalog would be parsed anew by each statement,
  * and could be called by anyone.
@@ -20,6 +20,8 @@
 #include "base/catalog.h"
 #include "log/capture.h"
 #include "log/definition.h"
+
+#define MANY_ROWS 10
 
 typedef struct Condition
 {
@@ -73,12 +75,24 @@ add_conditions(ResultRelInfo *target, EState *estate)
 	}
 }
 
+/* A few queued rows cost nothing, and small transactions measure faster without the shortcut. */
+static bool
+may_write_many_rows(const PlannedStmt *statement)
+{
+	const Plan *top = statement->planTree;
+
+	return statement->hasModifyingCTE ||
+		   (IsA(top, ModifyTable) && outerPlan(top)->plan_rows >= MANY_ROWS);
+}
+
 static void
 start_executor(QueryDesc *query, int flags)
 {
 	ListCell *cell;
 
 	(next_hook ? next_hook : standard_ExecutorStart)(query, flags);
+	if (!may_write_many_rows(query->plannedstmt))
+		return;
 	foreach(cell, query->estate->es_opened_result_relations)
 	{
 		ResultRelInfo *target = lfirst(cell);
