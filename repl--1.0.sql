@@ -133,6 +133,7 @@ CREATE TABLE repl.reader_log_data (
     log int,
     wanted int[] NOT NULL,
     pinned int[] NOT NULL,
+    at_commit bool NOT NULL,
     PRIMARY KEY (log, reader)
 );
 CREATE INDEX ON repl.reader_log_data (reader);
@@ -146,9 +147,19 @@ CREATE TABLE repl.position_data (
     running xid8[] NOT NULL,
     own_xid xid8 NOT NULL,
     own_parts int NOT NULL,
-    issued timestamptz NOT NULL DEFAULT clock_timestamp()
+    issued timestamptz NOT NULL DEFAULT clock_timestamp(),
+    memo bytea
 );
 CREATE INDEX ON repl.position_data (reader, number);
+
+-- The groups that a reader's aggregates have as of its latest position.
+CREATE TABLE repl.total_data (
+    reader int NOT NULL,
+    op int NOT NULL,
+    hash bigint NOT NULL,
+    image bytea NOT NULL
+) WITH (fillfactor = 80);
+CREATE INDEX total_data_key ON repl.total_data (reader, op, hash);
 
 CREATE FUNCTION repl.capture() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_capture';
@@ -202,6 +213,24 @@ WHERE repl.may_monitor(r.owner) OR repl.may_monitor(c.relowner)
 -- The expression that indexes a table without a key.
 CREATE FUNCTION repl.row_hash(VARIADIC columns "any") RETURNS bigint
     IMMUTABLE PARALLEL SAFE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_row_hash';
+
+--
+-- Deltas
+--
+
+CREATE FUNCTION repl.count_scale(counts bigint[], number numeric) RETURNS bigint[]
+    IMMUTABLE STRICT PARALLEL SAFE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_count_scale';
+CREATE FUNCTION repl.add_scale_counts(counts bigint[], more bigint[]) RETURNS bigint[]
+    IMMUTABLE STRICT PARALLEL SAFE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_scale_counts';
+CREATE AGGREGATE repl.scale_counts(numeric) (
+    SFUNC = repl.count_scale, COMBINEFUNC = repl.add_scale_counts,
+    STYPE = bigint[], INITCOND = '{}', PARALLEL = SAFE);
+
+-- For a column that its group's key determines.
+CREATE FUNCTION repl.first_of(first anyelement, second anyelement) RETURNS anyelement
+    IMMUTABLE STRICT PARALLEL SAFE LANGUAGE sql AS 'SELECT $1';
+CREATE AGGREGATE repl.any_value(anyelement) (
+    SFUNC = repl.first_of, STYPE = anyelement, PARALLEL = SAFE);
 
 --
 -- Jobs
@@ -579,7 +608,8 @@ FROM (VALUES
         ('public', '{site_name, may_monitor, validate_link_options, close_link, set_link_user,
                      query, exec, link_is_open, capture, pending_changes, row_hash,
                      stored_query, refuse_write, staleness, follow_ddl, announce_job, next_run,
-                     scheduler_state, running_refreshes}'::name[]),
+                     scheduler_state, running_refreshes, count_scale, add_scale_counts,
+                     scale_counts, first_of, any_value}'::name[]),
         ('peer', '{serve, confirm, wait_for_changes}'),
         ('user', '{create_link, alter_link, drop_link, create_log, drop_log, purge_log,
                    create_mview, alter_mview, drop_mview, refresh, explain_mview, compare,

@@ -9,6 +9,7 @@
 #include "utils/guc.h"
 
 #include "base/ddl.h"
+#include "delta/run.h"
 #include "job/job.h"
 #include "job/queue.h"
 #include "link/link.h"
@@ -85,6 +86,7 @@ _PG_init(void)
 	MarkGUCPrefixReserved("repl");
 	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();
+	past_scan_install();
 	RegisterXactCallback(at_xact, NULL);
 	RegisterSubXactCallback(at_subxact, NULL);
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)

@@ -9,11 +9,11 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "apply/diff.h"
+#include "apply/locator.h"
 #include "base/compat.h"
 #include "change/sorter.h"
 
@@ -42,19 +42,12 @@ typedef struct Waiting
 	uint8 side;
 } Waiting;
 
-static inline bool
-images_equal(ByteReader a, ByteReader b)
-{
-	return a.end - a.at == b.end - b.at && memcmp(a.at, b.at, a.end - a.at) == 0;
-}
-
 #define SH_PREFIX waiting
 #define SH_ELEMENT_TYPE Waiting
 #define SH_KEY_TYPE ByteReader
 #define SH_KEY image
-#define SH_HASH_KEY(table, key)                                                                    \
-	hash_bytes((const unsigned char *) (key).at, (int) ((key).end - (key).at))
-#define SH_EQUAL(table, a, b) images_equal(a, b)
+#define SH_HASH_KEY(table, key) bytes_hash(key)
+#define SH_EQUAL(table, a, b) bytes_equal(a, b)
 #define SH_STORE_HASH
 #define SH_GET_HASH(table, entry) ((entry)->hash)
 #define SH_SCOPE static inline
@@ -70,6 +63,11 @@ struct Diff
 	Field *fields;
 	bool portable;
 	StringInfoData localized;
+
+	/* If only some slices of the target are compared. */
+	EState *estate;
+	Locator *locator;
+	TupleTableSlot *slice;
 
 	int leaf;
 	TableScanDesc scan;
@@ -117,6 +115,17 @@ diff_begin(Target *target, int kilobytes)
 	return diff;
 }
 
+/* Compares only the rows that diff_add_slice names. */
+void
+diff_limit_to_slices(Diff *diff, const RowKey *slice)
+{
+	diff->estate = CreateExecutorState();
+	diff->locator = locator_begin_slices(diff->target, diff->estate, slice);
+	diff->slice =
+		ExecInitExtraTupleSlot(diff->estate, RelationGetDescr(diff->target->root), &TTSOpsVirtual);
+	diff->leaf = diff->target->nleaves - 1;
+}
+
 static bool
 scan_next_row(Diff *diff)
 {
@@ -140,24 +149,28 @@ scan_next_row(Diff *diff)
 	return true;
 }
 
-/* Reads the target's next row into diff->scanned. */
-static bool
-read_here(Diff *diff, ByteReader *image)
+/* Encodes the leaf's "found" row in diff->scanned. */
+static ByteReader
+take_found_row(Diff *diff, int number)
 {
-	MemoryContext caller;
-	Leaf *leaf;
+	Leaf *leaf = &diff->target->leaves[number];
+	MemoryContext caller = MemoryContextSwitchTo(diff->row_context);
 
-	if (!scan_next_row(diff))
-		return false;
-	leaf = &diff->target->leaves[diff->leaf];
-	diff->scanned_address = (RowAddress){diff->leaf, leaf->found->tts_tid};
+	diff->scanned_address = (RowAddress){number, leaf->found->tts_tid};
 	diff->rows_scanned++;
 	diff->scanned.len = 0;
-	caller = MemoryContextSwitchTo(diff->row_context);
 	target_encode(diff->target, &diff->scanned, target_found_row(diff->target, leaf));
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(diff->row_context);
-	*image = byte_reader(diff->scanned.data, diff->scanned.len);
+	return bytes_written(&diff->scanned);
+}
+
+static bool
+read_here(Diff *diff, ByteReader *image)
+{
+	if (!scan_next_row(diff))
+		return false;
+	*image = take_found_row(diff, diff->leaf);
 	return true;
 }
 
@@ -252,6 +265,21 @@ place_here_row(Diff *diff, ByteReader image)
 		start_waiting(diff, image, HERE);
 }
 
+/* Takes in the target's rows that have the image's values; once for each slice. */
+void
+diff_add_slice(Diff *diff, const Field *image)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(diff->estate));
+	int leaf;
+
+	target_decode(diff->target, image, diff->slice);
+	locator_search(diff->locator, diff->slice, -1, true);
+	while ((leaf = locator_next(diff->locator)) >= 0)
+		place_here_row(diff, take_found_row(diff, leaf));
+	MemoryContextSwitchTo(caller);
+	ResetPerTupleExprContext(diff->estate);
+}
+
 /* Encodes the image's values as this database would. */
 static ByteReader
 localize(Diff *diff, ByteReader image)
@@ -272,7 +300,7 @@ localize(Diff *diff, ByteReader image)
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(diff->row_context);
-	return byte_reader(diff->localized.data, diff->localized.len);
+	return bytes_written(&diff->localized);
 }
 
 /* Takes the next row of the stream, as a checked image. */
@@ -287,7 +315,7 @@ diff_add(Diff *diff, ByteReader image)
 		return;
 	for (int i = 0; i < READS_PER_MISS && read_here(diff, &here); i++)
 	{
-		if (images_equal(here, image))
+		if (bytes_equal(here, image))
 			return;
 		place_here_row(diff, here);
 	}
@@ -324,10 +352,10 @@ settle_key(Diff *diff, ByteReader key, Field *held_fields, DifferenceVisitor vis
 		{
 			held->len = 0;
 			write_bytes(held, image.at, (int) (image.end - image.at));
-			in = byte_reader(held->data, held->len);
+			in = bytes_written(held);
 			read_image(&in, held_fields, width);
 		}
-		same = images_equal(image, byte_reader(held->data, held->len));
+		same = bytes_equal(image, bytes_written(held));
 
 		if (side == THERE && same)
 			copies++;
@@ -346,7 +374,7 @@ settle_key(Diff *diff, ByteReader key, Field *held_fields, DifferenceVisitor vis
 		visit(NULL, NULL, held_fields, argument);
 }
 
-/* Returns how many rows the target had.  The visitor may change it. */
+/* Returns how many of the target's rows it compared.  The visitor may change it. */
 int64
 diff_end(Diff *diff, DifferenceVisitor visit, void *argument)
 {
@@ -355,6 +383,12 @@ diff_end(Diff *diff, DifferenceVisitor visit, void *argument)
 
 	while (read_here(diff, &bytes))
 		place_here_row(diff, bytes);
+	if (diff->locator)
+	{
+		locator_end(diff->locator);
+		ExecResetTupleTable(diff->estate->es_tupleTable, false);
+		FreeExecutorState(diff->estate);
+	}
 	give_up_waiting(diff);
 	MemoryContextDelete(diff->waiting_context);
 	while (sorter_next_key(diff->leftovers, &bytes))

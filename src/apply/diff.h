@@ -17,6 +17,8 @@ typedef void (*DifferenceVisitor)(const RowAddress *address, const Field *here, 
 								  void *argument);
 
 extern Diff *diff_begin(Target *target, int kilobytes);
+extern void diff_limit_to_slices(Diff *diff, const RowKey *slice);
+extern void diff_add_slice(Diff *diff, const Field *image);
 extern void diff_add(Diff *diff, ByteReader image);
 extern int64 diff_end(Diff *diff, DifferenceVisitor visit, void *argument);
 

@@ -7,9 +7,12 @@
 #include "access/nbtree.h"
 #include "access/tupconvert.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_collation.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/typcache.h"
 
 #include "apply/locator.h"
 #include "base/catalog.h"
@@ -30,6 +33,9 @@ typedef struct LeafSearch
 struct Locator
 {
 	Target *target;
+	bool by_key;	  /* else by hash */
+	bool by_equality; /* instead of the same bytes */
+	bool skips_deleted;
 	EState *estate;
 	LeafSearch *searches;
 	TupleTableSlot *sought;
@@ -92,16 +98,30 @@ locator_begin(Target *target, EState *estate)
 	Locator *locator = palloc0(sizeof(Locator));
 
 	locator->target = target;
+	locator->by_key = target->key.count > 0;
+	locator->skips_deleted = !locator->by_key;
 	locator->estate = estate;
 	locator->searches = palloc0(target->nleaves * sizeof(LeafSearch));
 	return locator;
 }
 
-static Relation
-open_leaf_index(const Target *target, const Leaf *leaf)
+/* For all the rows that are equal in these fields, which may be null. */
+Locator *
+locator_begin_slices(Target *target, EState *estate, const RowKey *slice)
 {
-	Oid index =
-		find_locator_index(leaf->rel, target_identity_columns(target, leaf), target->key.count > 0);
+	Target *sliced = memcpy(palloc(sizeof(Target)), target, sizeof(Target));
+	Locator *locator = locator_begin(sliced, estate);
+
+	sliced->key = *slice;
+	locator->by_key = locator->skips_deleted = false;
+	return locator;
+}
+
+static Relation
+open_leaf_index(const Locator *locator, const Leaf *leaf)
+{
+	Oid index = find_locator_index(leaf->rel, target_identity_columns(locator->target, leaf),
+								   locator->by_key);
 
 	if (!OidIsValid(index))
 		elog(ERROR, "%s has no index to find rows by",
@@ -113,15 +133,15 @@ static void
 prepare_search(Locator *locator, const Leaf *leaf, LeafSearch *search)
 {
 	MemoryContext caller = MemoryContextSwitchTo(locator->estate->es_query_cxt);
-	Relation index = open_leaf_index(locator->target, leaf);
+	Relation index = open_leaf_index(locator, leaf);
 
 	search->index = index;
 	search->info = BuildIndexInfo(index);
-	search->nkeys = Max(locator->target->key.count, 1);
+	search->nkeys = locator->by_key ? locator->target->key.count : 1;
 
 	/* The rest of a longer index is not ours to compute. */
 	search->info->ii_NumIndexAttrs = search->nkeys;
-	if (locator->target->key.count > 0)
+	if (locator->by_key)
 		search->info->ii_Expressions = NIL;
 	search->keys = palloc(search->nkeys * sizeof(ScanKeyData));
 	for (int i = 0; i < search->nkeys; i++)
@@ -168,10 +188,14 @@ start_leaf(Locator *locator)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Starts looking for rows like "root_row": first in the given leaf, or with -1 in the last. */
+/*
+ * Starts looking for rows like "root_row": first in the given leaf, or with -1 in the last.
+ * Values have to be the same or, "by_equality", only equal, as 1.0 and 1.00 are.
+ */
 void
-locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf)
+locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf, bool by_equality)
 {
+	locator->by_equality = by_equality;
 	locator->sought = root_row;
 	locator->leaves_left = locator->target->nleaves - 1;
 	if (likely_leaf >= 0)
@@ -196,10 +220,21 @@ values_are_same(Codec *codec, Datum a, Datum b)
 	return both.len == 2 * half && memcmp(both.data, both.data + half, half) == 0;
 }
 
+static bool
+values_are_equal(Form_pg_attribute column, Datum a, Datum b)
+{
+	FmgrInfo *equals = &lookup_type_cache(column->atttypid, TYPECACHE_EQ_OPR_FINFO)->eq_opr_finfo;
+
+	return OidIsValid(equals->fn_oid) &&
+		   DatumGetBool(FunctionCall2Coll(equals, C_COLLATION_OID, a, b));
+}
+
 /* In the key, or without one in all fields.  The index may take other values for equal. */
 static bool
-rows_are_same(Target *target, const TupleTableSlot *a, const TupleTableSlot *b)
+rows_match(const Locator *locator, const TupleTableSlot *a, const TupleTableSlot *b)
 {
+	Target *target = locator->target;
+
 	for (int i = 0; i < target_identity_width(target); i++)
 	{
 		int field = target_identity_field(target, i);
@@ -207,7 +242,10 @@ rows_are_same(Target *target, const TupleTableSlot *a, const TupleTableSlot *b)
 
 		if (a->tts_isnull[index] != b->tts_isnull[index] ||
 			(!a->tts_isnull[index] &&
-			 !values_are_same(&target->codecs[field], a->tts_values[index], b->tts_values[index])))
+			 !values_are_same(&target->codecs[field], a->tts_values[index], b->tts_values[index]) &&
+			 !(locator->by_equality &&
+			   values_are_equal(TupleDescAttr(a->tts_tupleDescriptor, index), a->tts_values[index],
+								b->tts_values[index]))))
 			return false;
 	}
 	return true;
@@ -233,6 +271,8 @@ locator_next(Locator *locator)
 
 	while (locator->leaves_left >= 0)
 	{
+		const Leaf *leaf = &target->leaves[locator->leaf];
+
 		CHECK_FOR_INTERRUPTS();
 		if (!fetch_next(locator))
 		{
@@ -240,8 +280,9 @@ locator_next(Locator *locator)
 			if (--locator->leaves_left >= 0)
 				start_leaf(locator);
 		}
-		else if (rows_are_same(target, locator->sought,
-							   target_found_row(target, &target->leaves[locator->leaf])))
+		else if (rows_match(locator, locator->sought, target_found_row(target, leaf)) &&
+				 (!locator->skips_deleted ||
+				  table_tuple_satisfies_snapshot(leaf->rel, leaf->found, SnapshotSelf)))
 			return locator->leaf;
 	}
 	return -1;

@@ -14,7 +14,9 @@ typedef struct Locator Locator;
 extern Bitmapset *index_leading_columns(Relation index, int count);
 extern Oid find_locator_index(Relation rel, const Bitmapset *columns, bool by_key);
 extern Locator *locator_begin(Target *target, EState *estate);
-extern void locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf);
+extern Locator *locator_begin_slices(Target *target, EState *estate, const RowKey *slice);
+extern void locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf,
+						   bool by_equality);
 extern int locator_next(Locator *locator);
 extern void locator_end(Locator *locator);
 

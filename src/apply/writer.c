@@ -332,11 +332,17 @@ replace_matching_rows(Writer *writer, const Change *change, int64 count)
 	if (count > 1)
 		ExecMaterializeSlot(writer->sought);
 	locator_search(writer->locator, writer->sought,
-				   writer->key_tells_partition ? route(writer, writer->sought) : -1);
+				   writer->key_tells_partition ? route(writer, writer->sought) : -1, false);
 	for (; count > 0; count--)
 	{
 		int leaf = locator_next(writer->locator);
 
+		/* A group of equal values may have shown any of them. */
+		if (leaf < 0 && writer->target->key.count == 0)
+		{
+			locator_search(writer->locator, writer->sought, -1, true);
+			leaf = locator_next(writer->locator);
+		}
 		if (leaf < 0)
 			ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 					errmsg("a row that its master changed is missing from %s",

@@ -7,6 +7,7 @@
 
 #include "access/attmap.h"
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/tableam.h"
 #include "catalog/index.h"
 #include "catalog/pg_class.h"
@@ -14,6 +15,8 @@
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/tlist.h"
 #include "parser/parse_relation.h"
 #include "postmaster/bgworker.h"
 #include "rewrite/rewriteHandler.h"
@@ -46,6 +49,7 @@ typedef bool TU_UpdateIndexes;
 #define ExecuteTruncateGuts(rels, relids, logged, behavior, restart, as_owner)                     \
 	ExecuteTruncateGuts(rels, relids, logged, behavior, restart)
 #define build_attrmap_by_name_if_req(from, to, missing_ok) build_attrmap_by_name_if_req(from, to)
+#define flatten_join_alias_vars(root, query, node) flatten_join_alias_vars(query, node)
 #define check_can_set_role(member, role) check_is_member_of_role(member, role)
 #define stringToQualifiedNameList(string, escontext) stringToQualifiedNameList(string)
 #endif
@@ -67,6 +71,11 @@ typedef bool TU_UpdateIndexes;
 #define index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                       \
 	index_beginscan(heap, index, snapshot, nkeys, norderbys)
 #define expand_generated_columns_in_expr(node, rel, rt_index) (node)
+#define flatten_group_exprs(root, query, node) (node)
+#define heap_form_minimal_tuple(desc, values, nulls, extra)                                        \
+	heap_form_minimal_tuple(desc, values, nulls)
+#define expandRTE(entry, index, levels, returning, location, dropped, names, columns)              \
+	expandRTE(entry, index, levels, location, dropped, names, columns)
 #endif
 
 #if PG_VERSION_NUM < 160000
@@ -115,6 +124,36 @@ tuplesort_copy_next(Tuplesortstate *sort)
 #endif
 		return NULL;
 	return DatumGetPointer(value);
+}
+
+/* Says which outer join, if not 0, can make the variable null. */
+static inline void
+set_nulling_join(Var *var, int join)
+{
+#if PG_VERSION_NUM >= 160000
+	var->varnullingrels = join ? bms_make_singleton(join) : NULL;
+#endif
+}
+
+/* For a table whose privileges were checked elsewhere. */
+static inline void
+require_no_privileges(Query *query, RangeTblEntry *entry)
+{
+#if PG_VERSION_NUM >= 160000
+	(void) addRTEPermissionInfo(&query->rteperminfos, entry);
+#endif
+}
+
+/* For a query that is losing its tables, and whose grouping expressions were flattened. */
+static inline void
+forget_tables_and_groups(Query *query)
+{
+#if PG_VERSION_NUM >= 160000
+	query->rteperminfos = NIL;
+#endif
+#if PG_VERSION_NUM >= 180000
+	query->hasGroupRTE = false;
+#endif
 }
 
 /* Makes "entry" the whole range table, with these columns counting as updated. */

@@ -8,6 +8,7 @@
 #ifndef REPL_BYTES_H
 #define REPL_BYTES_H
 
+#include "common/hashfn.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
 
@@ -67,6 +68,24 @@ static inline bool
 bytes_left(const ByteReader *in)
 {
 	return in->at < in->end;
+}
+
+static inline bool
+bytes_equal(ByteReader a, ByteReader b)
+{
+	return a.end - a.at == b.end - b.at && memcmp(a.at, b.at, a.end - a.at) == 0;
+}
+
+static inline uint32
+bytes_hash(ByteReader bytes)
+{
+	return hash_bytes((const unsigned char *) bytes.at, (int) (bytes.end - bytes.at));
+}
+
+static inline ByteReader
+bytes_written(const StringInfoData *out)
+{
+	return byte_reader(out->data, out->len);
 }
 
 static inline const char *

@@ -44,6 +44,16 @@ typedef struct RowKey
 	int columns[INDEX_MAX_KEYS];
 } RowKey;
 
+/* Where a column stands in the key, or -1. */
+static inline int
+row_key_position(const RowKey *key, int column)
+{
+	for (int i = 0; i < key->count; i++)
+		if (key->columns[i] == column)
+			return i;
+	return -1;
+}
+
 static const Field absent_field = {NULL, FIELD_ABSENT};
 
 static inline void

@@ -144,6 +144,21 @@ codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding)
 	fmgr_info(output, &codec->output);
 }
 
+Codec *
+codecs_create(TupleDesc desc, int width, int encoding)
+{
+	Codec *codecs = palloc(width * sizeof(Codec));
+
+	for (int i = 0; i < width; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		codec_init(&codecs[i], column->atttypid, column->atttypmod,
+				   type_travels_in_binary(getBaseType(column->atttypid)), encoding);
+	}
+	return codecs;
+}
+
 static void
 switch_client_encoding(int encoding)
 {
@@ -266,6 +281,13 @@ codec_encode(Codec *codec, StringInfo out, Datum value, bool isnull)
 		write_value(out, DatumGetPointer(value), UUID_LEN);
 	else
 		encode_by_function(codec, out, value);
+}
+
+void
+codecs_encode(Codec *codecs, int width, StringInfo out, const Datum *values, const bool *nulls)
+{
+	for (int i = 0; i < width; i++)
+		codec_encode(&codecs[i], out, values[i], nulls[i]);
 }
 
 /* Such text is valid in every server encoding, and has a character for each byte. */

@@ -5,6 +5,7 @@
 #ifndef REPL_CODEC_H
 #define REPL_CODEC_H
 
+#include "access/tupdesc.h"
 #include "fmgr.h"
 #include "nodes/pg_list.h"
 
@@ -44,5 +45,10 @@ extern void codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int en
 /* Both may leave garbage in the current memory context. */
 extern void codec_encode(Codec *codec, StringInfo out, Datum value, bool isnull);
 extern Datum codec_decode(Codec *codec, Field field, bool *isnull);
+
+/* For the first columns of a row, in binary wherever their types allow. */
+extern Codec *codecs_create(TupleDesc desc, int width, int encoding);
+extern void codecs_encode(Codec *codecs, int width, StringInfo out, const Datum *values,
+						  const bool *nulls);
 
 #endif

@@ -1,48 +1,28 @@
 /*
  * tally.h
  *		Nets out changes to rows that have no key, by counting equal rows.
+ *
+ * A row is any bytes.  Rows are counted in a hash table and, past the memory
+ * budget, by sorting.
  */
 #ifndef REPL_TALLY_H
 #define REPL_TALLY_H
 
-#include "change/sorter.h"
+#include "change/bytes.h"
 
-/* The sorter's key is the whole row.  A negative count takes rows away. */
-static inline void
-tally_add(Sorter *sorter, const Field *row, int width, int64 count)
-{
-	StringInfo item = sorter_start_item(sorter);
+typedef struct Tally Tally;
 
-	write_image(item, row, width);
-	write_bytes(item, &count, sizeof(count));
-	sorter_add(sorter);
-}
+extern Tally *tally_create(int kilobytes);
+
+/* A negative count takes rows away. */
+extern void tally_add(Tally *tally, ByteReader row, int64 count);
 
 /* Reads the next row whose count is not zero, and returns that; 0 at the end. */
-static inline int64
-tally_next(Sorter *sorter, Field *row, int width)
-{
-	ByteReader key;
-	ByteReader payload;
+extern int64 tally_next(Tally *tally, ByteReader *row);
 
-	while (sorter_next_key(sorter, &key))
-	{
-		int64 total = 0;
+/* For a tally within its budget.  Distinct rows are numbered from 0 as they come. */
+extern int64 tally_find(const Tally *tally, ByteReader row, int *number);
 
-		while (sorter_next_payload(sorter, &payload))
-		{
-			int64 count;
-
-			memcpy(&count, payload.at, sizeof(count));
-			total += count;
-		}
-		if (total != 0)
-		{
-			read_image(&key, row, width);
-			return total;
-		}
-	}
-	return 0;
-}
+extern void tally_end(Tally *tally);
 
 #endif

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "change/sorter.h"
 #include "change/tally.h"
 #include "log/window.h"
 
@@ -30,7 +31,9 @@ typedef struct Netting
 {
 	int width;
 	const RowKey *key;
-	Sorter *sorter;
+	Sorter *sorter; /* with a key */
+	Tally *tally;	/* without */
+	StringInfoData image;
 	NetVisitor visit;
 	void *argument;
 
@@ -72,6 +75,14 @@ pass_insert(LogRecord *record, void *argument)
 }
 
 static void
+tally_row(Netting *netting, const Field *row, int64 count)
+{
+	netting->image.len = 0;
+	write_image(&netting->image, row, netting->width);
+	tally_add(netting->tally, bytes_written(&netting->image), count);
+}
+
+static void
 tally_record(LogRecord *record, void *argument)
 {
 	Netting *netting = argument;
@@ -80,20 +91,28 @@ tally_record(LogRecord *record, void *argument)
 	if (change->kind == CHANGE_UPDATE)
 		complete_new_row(change, netting->width);
 	if (change->kind != CHANGE_INSERT)
-		tally_add(netting->sorter, change->old_row, netting->width, -1);
+		tally_row(netting, change->old_row, -1);
 	if (change->kind != CHANGE_DELETE)
-		tally_add(netting->sorter, change->new_row, netting->width, 1);
+		tally_row(netting, change->new_row, 1);
 }
 
 static void
-emit_tally(Netting *netting)
+net_without_key(Netting *netting, const LogWindow *window, int kilobytes)
 {
 	Field *row = make_image(netting->width);
+	ByteReader image;
 	int64 count;
 
-	while ((count = tally_next(netting->sorter, row, netting->width)) != 0)
+	netting->tally = tally_create(kilobytes);
+	initStringInfo(&netting->image);
+	window_read(window, tally_record, netting);
+	while ((count = tally_next(netting->tally, &image)) != 0)
+	{
+		read_image(&image, row, netting->width);
 		netting->visit(&(Change){count > 0 ? CHANGE_INSERT : CHANGE_DELETE, row, row},
 					   count > 0 ? count : -count, netting->argument);
+	}
+	tally_end(netting->tally);
 }
 
 static void
@@ -235,15 +254,14 @@ window_net_changes(const LogWindow *window, const RowKey *key, int kilobytes, Ne
 		.width = window->layout->width, .key = key, .visit = visit, .argument = argument};
 
 	if (window->only_inserts)
-	{
 		window_read(window, pass_insert, &netting);
-		return;
-	}
-	netting.sorter = sorter_create(key->count > 0 ? key->count : netting.width, kilobytes);
-	window_read(window, key->count > 0 ? sort_record : tally_record, &netting);
-	if (key->count > 0)
-		emit_keys(&netting);
+	else if (key->count == 0)
+		net_without_key(&netting, window, kilobytes);
 	else
-		emit_tally(&netting);
-	sorter_end(netting.sorter);
+	{
+		netting.sorter = sorter_create(key->count, kilobytes);
+		window_read(window, sort_record, &netting);
+		emit_keys(&netting);
+		sorter_end(netting.sorter);
+	}
 }

@@ -51,6 +51,17 @@ position_of_snapshot(Snapshot snapshot)
 	return position;
 }
 
+/* One that has seen all other transactions, and so many of our own log rows. */
+Position *
+position_of_committer(int32 own_parts)
+{
+	Position *position = palloc(sizeof(Position));
+
+	*position = (Position){ALL_COMMITTED, &position->own_xid, 1,
+						   U64FromFullTransactionId(GetTopFullTransactionIdIfAny()), own_parts};
+	return position;
+}
+
 Position *
 position_from_row(CatalogRow columns)
 {
@@ -62,6 +73,11 @@ position_from_row(CatalogRow columns)
 	position->nrunning = ArrayGetNItems(ARR_NDIM(running), ARR_DIMS(running));
 	position->own_xid = DatumGetUInt64(columns[2].value);
 	position->own_parts = DatumGetInt32(columns[3].value);
+	if (position->next_xid == ALL_COMMITTED)
+		return position_of_committer(
+			position->own_xid == U64FromFullTransactionId(GetTopFullTransactionIdIfAny())
+				? position->own_parts
+				: 0);
 	return position;
 }
 
@@ -90,22 +106,26 @@ snapshot_reaches(Snapshot snapshot, const Position *position)
 	return true;
 }
 
-/* The caller has flushed the buffer, and the snapshot sees what that wrote. */
+/*
+ * The caller has flushed the buffer, and the snapshot sees what that wrote.  It is NULL
+ * for a reader that is served at each commit.  The memo, if any, is the reader's own.
+ */
 pg_uuid_t
-position_issue(int32 reader, Snapshot snapshot)
+position_issue(int32 reader, Snapshot snapshot, const bytea *memo)
 {
-	Position position = position_of_snapshot(snapshot);
+	Position position =
+		snapshot ? position_of_snapshot(snapshot) : *position_of_committer(buffer_parts_written());
 	ArrayBuildState *running = initArrayResult(XID8OID, CurrentMemoryContext, false);
 	CatalogRow row;
 
 	for (int i = 0; i < position.nrunning; i++)
 		accumArrayResult(running, UInt64GetDatum(position.running[i]), false, XID8OID,
 						 CurrentMemoryContext);
-	row =
-		catalog_row("INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts)"
-					" VALUES ($1, $2, $3, $4, $5) RETURNING token",
-					"idddi", reader, XID8OID, UInt64GetDatum(position.next_xid), XID8ARRAYOID,
-					makeArrayResult(running, CurrentMemoryContext), XID8OID,
-					UInt64GetDatum(position.own_xid), position.own_parts);
+	row = catalog_row(
+		"INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts, memo)"
+		" VALUES ($1, $2, $3, $4, $5, $6) RETURNING token",
+		"idddid", reader, XID8OID, UInt64GetDatum(position.next_xid), XID8ARRAYOID,
+		makeArrayResult(running, CurrentMemoryContext), XID8OID, UInt64GetDatum(position.own_xid),
+		position.own_parts, BYTEAOID, PointerGetDatum(memo));
 	return *DatumGetUUIDP(row[0].value);
 }

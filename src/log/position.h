@@ -10,6 +10,9 @@
 
 #include "base/catalog.h"
 
+/* The next_xid of a reader that sees every transaction as it commits. */
+#define ALL_COMMITTED PG_UINT64_MAX
+
 typedef struct Position
 {
 	uint64 next_xid; /* this transaction and all later ones are unseen */
@@ -23,9 +26,10 @@ typedef struct Position
 #define POSITION_COLUMNS "p.next_xid, p.running, p.own_xid, p.own_parts"
 
 extern Position *position_from_row(CatalogRow columns);
+extern Position *position_of_committer(int32 own_parts);
 extern bool position_sees(const Position *position, uint64 xid, int32 part);
 extern bool snapshot_reaches(Snapshot snapshot, const Position *position);
-extern pg_uuid_t position_issue(int32 reader, Snapshot snapshot);
+extern pg_uuid_t position_issue(int32 reader, Snapshot snapshot, const bytea *memo);
 extern int compare_xids(const void *a, const void *b);
 
 #endif

@@ -46,16 +46,17 @@ lock_name(const char *name, LOCKMODE mode, bool wait)
 Reader
 reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *token)
 {
-	Reader reader = {.why_not = "the view has no position in the log yet"};
+	Reader reader = {.why_not = "the view has no position in the log yet", .signature = signature};
 	CatalogRow row;
 
 	(void) lock_name(name->name, AccessShareLock, true);
 	if (token == NULL)
 		return reader;
-	row = catalog_row("SELECT r.id, r.name = $2, r.owner = $3, r.signature = $4, " POSITION_COLUMNS
-					  " FROM repl.position_data p JOIN repl.reader_data r ON r.id = p.reader"
-					  " WHERE p.token = $1",
-					  "utot", token, name->name, GetUserId(), signature);
+	row = catalog_row(
+		"SELECT r.id, r.name = $2, r.owner = $3, r.signature = $4, p.number, p.memo, " POSITION_COLUMNS
+		" FROM repl.position_data p JOIN repl.reader_data r ON r.id = p.reader"
+		" WHERE p.token = $1",
+		"utot", token, name->name, GetUserId(), signature);
 	if (row == NULL)
 	{
 		reader.why_not = "the master does not know the view's position: the log or its reader was "
@@ -69,10 +70,24 @@ reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *to
 		reader.why_not = "a table, column, key, policy or function that the query uses has changed";
 		return reader;
 	}
-	reader.position = position_from_row(&row[4]);
+	reader.number = DatumGetInt64(row[4].value);
+	reader.memo = row[5].isnull ? NULL : DatumGetByteaPP(row[5].value);
+	reader.position = position_from_row(&row[6]);
 	if (DatumGetBool(row[2].value))
 		reader.id = reader.predecessor;
 	return reader;
+}
+
+/*
+ * Whether no later position has been issued to the reader.  None will be to
+ * another site that claims to be it, until our transaction ends.
+ */
+bool
+reader_claim_latest(const Reader *reader)
+{
+	LockDatabaseObject(catalog_relation("position_data"), reader->id, 0, ExclusiveLock);
+	return catalog_row("SELECT FROM repl.position_data WHERE reader = $1 AND number > $2 LIMIT 1",
+					   "il", reader->id, reader->number) == NULL;
 }
 
 /* Unlike an ordinary invalidation, this one does not wait for our commit. */
@@ -140,8 +155,8 @@ reader_register(Reader *reader, const ReaderName *name, const char *signature, c
 	{
 		LogNeed *need = lfirst(cell);
 
-		catalog_query("INSERT INTO repl.reader_log_data VALUES ($1, $2, $3, $4)", "iiII",
-					  reader->id, need->log.id, need->wanted, need->pinned);
+		catalog_query("INSERT INTO repl.reader_log_data VALUES ($1, $2, $3, $4, $5)", "iiIIb",
+					  reader->id, need->log.id, need->wanted, need->pinned, name->at_commit);
 		signal_writers_now(&need->log);
 	}
 
@@ -153,7 +168,9 @@ reader_register(Reader *reader, const ReaderName *name, const char *signature, c
 		reader->position = again.position;
 		reader->why_not = again.why_not;
 	}
-	foreach(cell, needs)
+
+	/* Those writers may be waiting for us, and have recorded all columns meanwhile. */
+	foreach(cell, name->at_commit ? NIL : needs)
 		wait_for_writers(((LogNeed *) lfirst(cell))->log.master);
 }
 
@@ -163,7 +180,8 @@ drop_reader(int32 id, bool purge)
 	ListCell *cell;
 
 	foreach(cell, catalog_query("WITH r AS (DELETE FROM repl.reader_data WHERE id = $1),"
-								" p AS (DELETE FROM repl.position_data WHERE reader = $1)"
+								" p AS (DELETE FROM repl.position_data WHERE reader = $1),"
+								" t AS (DELETE FROM repl.total_data WHERE reader = $1)"
 								" DELETE FROM repl.reader_log_data WHERE reader = $1 RETURNING log",
 								"i", id))
 	{

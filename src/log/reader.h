@@ -13,6 +13,7 @@ typedef struct ReaderName
 	const char *name; /* unique among all sites */
 	const char *site; /* these two are for people */
 	const char *label;
+	bool at_commit; /* each writer gives it its own changes, and it holds no log */
 } ReaderName;
 
 /* What a reader needs of one log; see LogDemand. */
@@ -28,6 +29,9 @@ typedef struct Reader
 	int32 id;			/* 0 until registered */
 	Position *position; /* where it can carry on, if anywhere */
 	const char *why_not;
+	const char *signature;
+	int64 number;	   /* of the position, among the reader's */
+	const bytea *memo; /* that was stored with it, or NULL */
 	bool just_registered;
 	int32 predecessor;
 } Reader;
@@ -35,6 +39,7 @@ typedef struct Reader
 extern Reader reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *token);
 extern void reader_register(Reader *reader, const ReaderName *name, const char *signature,
 							const List *needs, const pg_uuid_t *token);
+extern bool reader_claim_latest(const Reader *reader);
 extern void reader_confirm(const char *name, const pg_uuid_t *token);
 extern bool reader_drop(const char *name);
 extern bool reader_try_drop(const char *name, int32 id);

@@ -174,7 +174,7 @@ repl_create_mview(PG_FUNCTION_ARGS)
 	if (!mview.prebuilt)
 		mview.relid = table_create(name, columns, optional_text_argument(fcinfo, CREATE_TABLESPACE),
 								   optional_text_argument(fcinfo, CREATE_STORAGE),
-								   description->key.count > 0);
+								   description->key.count > 0 || description->slice_is_one_row);
 	mview_insert(&mview);
 	store_query(&mview, description);
 	mview_set_schedule(

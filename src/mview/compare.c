@@ -35,6 +35,7 @@ typedef struct Comparison
 	Sink sink;
 	Mview *mview;
 	ReturnSetInfo *set;
+	Answer answer;
 	Target *target;
 	Diff *diff;
 	Change scratch;
@@ -108,6 +109,7 @@ take_answer(Sink *sink, const Answer *answer)
 				errmsg("the columns of materialized view %s have other types than its query",
 					   mview->label),
 				errhint("Refresh it."));
+	comparison->answer = *answer;
 	key = table_key(mview, answer);
 	comparison->target = target_open(mview->relid, AccessShareLock, answer->layout,
 									 mview->table_columns, &key, GetActiveSnapshot());
@@ -122,7 +124,7 @@ take_batch(Sink *sink, ByteReader batch)
 {
 	Comparison *comparison = (Comparison *) sink;
 
-	(void) diff_add_batch(comparison->diff, batch, &comparison->scratch, comparison->target->width);
+	(void) diff_add_batch(comparison->diff, batch, &comparison->scratch, &comparison->answer);
 }
 
 static void

@@ -13,8 +13,6 @@
 #include "change/codec.h"
 #include "mview/complete.h"
 
-#define QUERY_LABEL "query of a materialized view"
-
 typedef struct RowEncoder
 {
 	DestReceiver receiver;
@@ -72,10 +70,7 @@ start_rows(DestReceiver *receiver, int operation, TupleDesc desc)
 	RowEncoder *encoder = (RowEncoder *) receiver;
 	const Layout *layout = encoder->layout;
 
-	encoder->codecs = palloc(layout->width * sizeof(Codec));
-	for (int i = 0; i < layout->width; i++)
-		codec_init(&encoder->codecs[i], TupleDescAttr(desc, i)->atttypid,
-				   TupleDescAttr(desc, i)->atttypmod, layout->columns[i].binary, layout->encoding);
+	encoder->codecs = codecs_create(desc, layout->width, layout->encoding);
 	encoder->row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "repl row", ALLOCSET_DEFAULT_SIZES);
 }
@@ -89,8 +84,7 @@ encode_row(TupleTableSlot *slot, DestReceiver *receiver)
 
 	slot_getallattrs(slot);
 	write_byte(out, CHANGE_INSERT);
-	for (int i = 0; i < encoder->layout->width; i++)
-		codec_encode(&encoder->codecs[i], out, slot->tts_values[i], slot->tts_isnull[i]);
+	codecs_encode(encoder->codecs, encoder->layout->width, out, slot->tts_values, slot->tts_isnull);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(encoder->row_context);
 	return true;
@@ -101,14 +95,17 @@ end_rows(DestReceiver *receiver)
 {
 }
 
-/* Sends all the query's rows, as inserts. */
+/* Sends all the query's rows, as inserts; those of its tree if there is a run. */
 void
-query_send_rows(Query *rewritten, const Layout *layout, Batcher *batcher)
+query_send_rows(Query *rewritten, Run *run, const Layout *layout, Batcher *batcher)
 {
 	RowEncoder encoder = {.receiver = {encode_row, start_rows, end_rows, end_rows, DestNone},
 						  .layout = layout,
 						  .batcher = batcher};
+	int plan_options = batcher->sink->allows_parallel_mode ? CURSOR_OPT_PARALLEL_OK : 0;
 
-	execute(rewritten, batcher->sink->allows_parallel_mode ? CURSOR_OPT_PARALLEL_OK : 0,
-			&encoder.receiver);
+	if (run)
+		run_whole_query(run, plan_options, &encoder.receiver);
+	else
+		execute(rewritten, plan_options, &encoder.receiver);
 }

@@ -7,10 +7,11 @@
 
 #include "nodes/parsenodes.h"
 
+#include "delta/run.h"
 #include "mview/protocol.h"
 
 extern Layout *query_layout(const Query *query, int encoding);
 extern void query_check(Query *rewritten);
-extern void query_send_rows(Query *rewritten, const Layout *layout, Batcher *batcher);
+extern void query_send_rows(Query *rewritten, Run *run, const Layout *layout, Batcher *batcher);
 
 #endif

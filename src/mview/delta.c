@@ -41,29 +41,9 @@ typedef struct Delta
 	Output *outputs;
 	bool keyed;
 	Batcher *batcher;
-	Sorter *tally; /* if different rows of the table can become equal ones of the view */
+	Tally *tally; /* if different rows of the table can become equal ones of the view */
 	StringInfoData image;
-	Field *fields;
 } Delta;
-
-/* The columns that delta_send needs from the log. */
-Layout *
-delta_input_layout(const Shape *shape)
-{
-	Relation rel = table_open(shape->table, NoLock);
-	Layout *layout = layout_create(bms_num_members(shape->wanted), GetDatabaseEncoding());
-	int attnum = -1;
-
-	while ((attnum = bms_next_member(shape->wanted, attnum)) >= 0)
-	{
-		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
-
-		layout_add(layout, NameStr(attribute->attname), attnum, attribute->atttypid,
-				   attribute->atttypmod);
-	}
-	table_close(rel, NoLock);
-	return layout;
-}
 
 static List *
 input_fields(const Shape *shape, void *expression)
@@ -193,13 +173,9 @@ write_outputs(Delta *delta, StringInfo out, const Field *image, bool key, bool o
 static void
 tally_outputs(Delta *delta, const Field *image, int64 count)
 {
-	ByteReader in;
-
 	delta->image.len = 0;
 	write_outputs(delta, &delta->image, image, true, true);
-	in = byte_reader(delta->image.data, delta->image.len);
-	read_image(&in, delta->fields, delta->width);
-	tally_add(delta->tally, delta->fields, delta->width, count);
+	tally_add(delta->tally, bytes_written(&delta->image), count);
 }
 
 static void
@@ -226,19 +202,6 @@ convert_change(const Change *change, int64 count, void *argument)
 	ResetExprContext(delta->context);
 }
 
-static void
-send_tally(Delta *delta)
-{
-	int64 count;
-
-	while ((count = tally_next(delta->tally, delta->fields, delta->width)) != 0)
-		write_change(
-			batcher_next(delta->batcher, count > 0 ? count : -count),
-			&(Change){count > 0 ? CHANGE_INSERT : CHANGE_DELETE, delta->fields, delta->fields},
-			delta->width);
-	sorter_end(delta->tally);
-}
-
 /*
  * Sends the changes that a surveyed window means for the view.  The sorts take
  * half of maintenance_work_mem, since a local view's sink needs some too.
@@ -257,15 +220,14 @@ delta_send(const Shape *shape, const LogWindow *window, const Layout *output, Ba
 	if (!prepare_outputs(&delta, shape, output) && !delta.keyed && !window->only_inserts)
 	{
 		kilobytes /= 2;
-		delta.tally = sorter_create(delta.width, kilobytes);
-		delta.fields = make_image(delta.width);
+		delta.tally = tally_create(kilobytes);
 		initStringInfo(&delta.image);
 	}
 	for (int i = 0; i < input_key.count; i++)
 		input_key.columns[i] = linitial_int(delta.outputs[shape->key.columns[i]].inputs);
 	window_net_changes(window, &input_key, kilobytes, convert_change, &delta);
 	if (delta.tally)
-		send_tally(&delta);
+		batcher_add_tally(batcher, delta.tally);
 	FreeExprContext(delta.context, true);
 	ExecDropSingleTupleTableSlot(delta.slot);
 }

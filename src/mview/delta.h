@@ -9,7 +9,6 @@
 #include "mview/protocol.h"
 #include "mview/shape.h"
 
-extern Layout *delta_input_layout(const Shape *shape);
 extern void delta_send(const Shape *shape, const LogWindow *window, const Layout *output,
 					   Batcher *batcher);
 

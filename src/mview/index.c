@@ -3,7 +3,7 @@
  *		The index by which a fast refresh finds a view's rows.
  *
  * It is on the master's key if the view shows that, and otherwise on a hash of
- * the row.  We make one only if the table has none that will do.
+ * the row or of its slice.  We make one only if the table has none that will do.
  */
 #include "postgres.h"
 
@@ -26,7 +26,8 @@
 static bool
 needs_index(const Mview *mview, const Answer *answer)
 {
-	return answer->key.count > 0 || (answer->can_be_fast && mview_follows_log(mview));
+	return answer->key.count > 0 || (answer->can_be_fast && mview_follows_log(mview) &&
+									 (!answer->sliced || answer->slice.count > 0));
 }
 
 /* The names of the key's columns, or without a key of as many columns as can be hashed. */
@@ -53,16 +54,16 @@ column_numbers(Oid relid, const List *names)
 	return columns;
 }
 
-/* The query's key; else, for comparing whole contents, the table's own primary key. */
+/* The query's key; else, for comparing rows with the query's, the table's own primary key. */
 RowKey
 table_key(const Mview *mview, const Answer *answer)
 {
-	RowKey key = answer->key;
+	RowKey key = answer->slice_is_one_row ? answer->slice : answer->key;
 	Relation rel;
 	Bitmapset *primary_key;
 	int member = -1;
 
-	if (key.count > 0 || !answer->whole)
+	if (key.count > 0 || !(answer->whole || answer->sliced))
 		return key;
 	rel = table_open(mview->relid, NoLock);
 	primary_key = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_PRIMARY_KEY);
@@ -171,7 +172,7 @@ void
 index_ensure(Mview *mview, const Answer *answer)
 {
 	bool by_key = answer->key.count > 0;
-	List *names = indexed_names(mview, &answer->key);
+	List *names = indexed_names(mview, answer->sliced ? &answer->slice : &answer->key);
 	Relation rel;
 	bool exists;
 	bool primary;
@@ -180,7 +181,8 @@ index_ensure(Mview *mview, const Answer *answer)
 		return;
 	rel = table_open(mview->relid, NoLock);
 	exists = OidIsValid(find_locator_index(
-		rel, column_numbers(mview->relid, by_key ? names : mview->table_columns), by_key));
+		rel, column_numbers(mview->relid, by_key || answer->sliced ? names : mview->table_columns),
+		by_key));
 	primary = by_key && !mview->prebuilt && !exists &&
 			  catalog_row("SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary", "o",
 						  mview->relid) == NULL;

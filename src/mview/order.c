@@ -101,7 +101,7 @@ is_up_to_date(const Mview *mview)
 		return false;
 	request = mview_request(mview, WISH_DESCRIPTION, false);
 	saved = mview_assume_owner(mview);
-	up_to_date = source_can_resume(definition_local_query(mview), &request);
+	up_to_date = source_resume(definition_local_query(mview), &request).position != NULL;
 	identity_restore(saved);
 	return up_to_date;
 }

@@ -55,7 +55,7 @@ requests_read(ByteReader *in, int *encoding)
 	*encoding = read_format(in);
 	while (bytes_left(in))
 	{
-		Request *request = palloc(sizeof(Request));
+		Request *request = palloc0(sizeof(Request));
 
 		request->wish = read_number_up_to(in, WISH_FAST);
 		request->query = read_string(in, *encoding);
@@ -72,13 +72,37 @@ requests_read(ByteReader *in, int *encoding)
 	return requests;
 }
 
+static void
+write_row_key(StringInfo out, const RowKey *key)
+{
+	write_number(out, key->count);
+	for (int i = 0; i < key->count; i++)
+		write_number(out, key->columns[i]);
+}
+
+static RowKey
+read_row_key(ByteReader *in, int width)
+{
+	int count = read_number_up_to(in, INDEX_MAX_KEYS);
+	RowKey key = {0};
+
+	for (; key.count < count; key.count++)
+	{
+		key.columns[key.count] = read_number_up_to(in, width - 1);
+		if (row_key_position(&key, key.columns[key.count]) >= 0)
+			report_damaged_data("The master's answer does not fit the request.");
+	}
+	return key;
+}
+
 void
 answer_write(StringInfo out, const Answer *answer)
 {
 	layout_write(out, answer->layout);
-	write_number(out, answer->key.count);
-	for (int i = 0; i < answer->key.count; i++)
-		write_number(out, answer->key.columns[i]);
+	write_row_key(out, &answer->key);
+	write_byte(out, answer->sliced);
+	write_row_key(out, &answer->slice);
+	write_byte(out, answer->slice_is_one_row);
 	write_byte(out, answer->can_be_fast);
 	write_byte(out, answer->fast);
 	write_byte(out, answer->whole);
@@ -90,15 +114,12 @@ Answer *
 answer_read(ByteReader *in)
 {
 	Answer *answer = palloc0(sizeof(Answer));
-	Bitmapset *key_columns = NULL;
 
 	answer->layout = layout_read(in);
-	answer->key.count = read_number_up_to(in, INDEX_MAX_KEYS);
-	for (int i = 0; i < answer->key.count; i++)
-	{
-		answer->key.columns[i] = read_number_up_to(in, answer->layout->width - 1);
-		key_columns = bms_add_member(key_columns, answer->key.columns[i]);
-	}
+	answer->key = read_row_key(in, answer->layout->width);
+	answer->sliced = read_byte(in) != 0;
+	answer->slice = read_row_key(in, answer->layout->width);
+	answer->slice_is_one_row = read_byte(in) != 0;
 	answer->can_be_fast = read_byte(in) != 0;
 	answer->fast = read_byte(in) != 0;
 	answer->whole = read_byte(in) != 0;
@@ -107,7 +128,7 @@ answer_read(ByteReader *in)
 		answer->note = NULL;
 	answer->token = read_token(in);
 	if (answer->layout->encoding != GetDatabaseEncoding() ||
-		bms_num_members(key_columns) != answer->key.count)
+		(answer->sliced ? answer->key.count : answer->slice.count) > 0)
 		report_damaged_data("The master's answer does not fit the request.");
 	return answer;
 }
@@ -129,6 +150,28 @@ batcher_next(Batcher *batcher, int64 count)
 		batcher_flush(batcher);
 	write_number(&batcher->batch, count);
 	return &batcher->batch;
+}
+
+/* An insertion or, with a negative count, a deletion. */
+void
+batcher_add_row(Batcher *batcher, ByteReader image, int64 count)
+{
+	StringInfo out = batcher_next(batcher, count > 0 ? count : -count);
+
+	write_byte(out, count > 0 ? CHANGE_INSERT : CHANGE_DELETE);
+	write_bytes(out, image.at, (int) (image.end - image.at));
+}
+
+/* Ends the tally, whose rows are images. */
+void
+batcher_add_tally(Batcher *batcher, Tally *tally)
+{
+	ByteReader image;
+	int64 count;
+
+	while ((count = tally_next(tally, &image)) != 0)
+		batcher_add_row(batcher, image, count);
+	tally_end(tally);
 }
 
 void

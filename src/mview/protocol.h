@@ -11,6 +11,7 @@
 
 #include "change/change.h"
 #include "change/layout.h"
+#include "change/tally.h"
 #include "log/reader.h"
 
 #define BATCH_BYTES (32 * 1024)
@@ -34,6 +35,10 @@ typedef struct Request
 	ReaderName reader;
 	int64 rows;				/* that the view has */
 	const pg_uuid_t *token; /* the view's position, if any */
+
+	/* For a refresh at commit, which is local. */
+	const Reader *known_reader; /* as last resumed from the token */
+	bool keeps_position;		/* unless it is complete */
 } Request;
 
 typedef struct Answer
@@ -41,6 +46,15 @@ typedef struct Answer
 	Layout *layout;
 	RowKey key;
 	bool key_unknown; /* the master could not look into the query */
+
+	/*
+	 * Rows that are not whole come as changes or, if "sliced", as the slices to
+	 * be replaced, each a deletion with only these fields, and then their rows.
+	 */
+	bool sliced;
+	RowKey slice;
+	bool slice_is_one_row;
+
 	bool can_be_fast;
 	bool fast;		  /* the rows come from the log */
 	bool whole;		  /* they are inserts that make up all of the view */
@@ -75,6 +89,8 @@ extern Answer *answer_read(ByteReader *in);
 
 extern Batcher batcher_create(Sink *sink);
 extern StringInfo batcher_next(Batcher *batcher, int64 count);
+extern void batcher_add_row(Batcher *batcher, ByteReader image, int64 count);
+extern void batcher_add_tally(Batcher *batcher, Tally *tally);
 extern void batcher_flush(Batcher *batcher);
 
 #endif

@@ -104,8 +104,11 @@ take_answer(Sink *sink, const Answer *answer)
 	receiver->target = target_open(mview->relid, RowExclusiveLock, answer->layout,
 								   mview->table_columns, &key, GetLatestSnapshot());
 	receiver->change = make_change(answer->layout->width);
-	if (answer->whole && !receiver->loading && target_count_rows(receiver->target, 1) > 0)
+	if (answer->whole ? !receiver->loading && target_count_rows(receiver->target, 1) > 0
+					  : answer->slice.count > 0)
 		receiver->diff = diff_begin(receiver->target, maintenance_work_mem / 2);
+	if (receiver->diff && !answer->whole)
+		diff_limit_to_slices(receiver->diff, &answer->slice);
 	receiver->writer = writer_begin(receiver->target, options);
 	progress_report(mview->relid, receiver->diff ? PHASE_COMPARING : PHASE_APPLYING);
 	sink->allows_parallel_mode =
@@ -123,22 +126,24 @@ read_count(ByteReader *batch)
 	return (int64) count;
 }
 
-/* For a batch of an answer that is whole.  Returns its number of rows. */
+/* For a batch of an answer that is whole or sliced.  Returns its number of rows. */
 int64
-diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, int width)
+diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, const Answer *answer)
 {
 	int64 rows = 0;
 
 	while (bytes_left(&batch))
 	{
 		int64 count = read_count(&batch);
-		const char *image;
+		ChangeKind kind = read_change_kind(&batch);
+		const char *image = batch.at;
 
-		if (read_change_kind(&batch) != CHANGE_INSERT)
+		if (kind != CHANGE_INSERT && (answer->whole || kind != CHANGE_DELETE))
 			report_damaged_data("The rows of a query include a change.");
-		image = batch.at;
-		read_image(&batch, scratch->new_row, width);
-		for (; count > 0; count--, rows++)
+		read_image(&batch, scratch->new_row, answer->layout->width);
+		if (kind == CHANGE_DELETE)
+			diff_add_slice(diff, scratch->new_row);
+		for (; kind == CHANGE_INSERT && count > 0; count--, rows++)
 		{
 			CHECK_FOR_INTERRUPTS();
 			diff_add(diff, (ByteReader){image, batch.at});
@@ -156,7 +161,8 @@ take_batch(Sink *sink, ByteReader batch)
 
 	if (receiver->diff)
 	{
-		progress_add_rows(diff_add_batch(receiver->diff, batch, &receiver->change, width));
+		progress_add_rows(
+			diff_add_batch(receiver->diff, batch, &receiver->change, &receiver->answer));
 		return;
 	}
 	while (bytes_left(&batch))
@@ -186,11 +192,12 @@ take_end(Sink *sink)
 {
 	Receiver *receiver = (Receiver *) sink;
 	int64 truncated = receiver->counts.deleted;
+	int64 compared;
 
 	progress_report(receiver->mview->relid, PHASE_APPLYING);
+	compared = receiver->diff ? diff_end(receiver->diff, write_difference, receiver->writer) : 0;
 	if (receiver->answer.whole)
-		receiver->mview->row_count =
-			receiver->diff ? diff_end(receiver->diff, write_difference, receiver->writer) : 0;
+		receiver->mview->row_count = compared;
 	progress_report(receiver->mview->relid, PHASE_INDEXING);
 	receiver->counts = writer_end(receiver->writer);
 	receiver->mview->row_count += receiver->counts.inserted - receiver->counts.deleted;

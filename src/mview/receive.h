@@ -42,6 +42,6 @@ typedef struct Receiver
 } Receiver;
 
 extern void receiver_init(Receiver *receiver, Mview *mview, Reload reload);
-extern int64 diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, int width);
+extern int64 diff_add_batch(Diff *diff, ByteReader batch, Change *scratch, const Answer *answer);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * shape.h
- *		What a query is, as far as refreshing it from a log goes.
+ *		A query of one table, whose log alone gives the changed rows.
  */
 #ifndef REPL_MVIEW_SHAPE_H
 #define REPL_MVIEW_SHAPE_H
@@ -12,9 +12,10 @@
 /* The expressions' variables are the table's columns, as range table entry 1. */
 typedef struct Shape
 {
-	const char *obstacle; /* to a fast refresh, or NULL */
-	Oid table;			  /* the only one that is read, else InvalidOid */
-	List *conditions;	  /* those that guard privacy first */
+	const char *obstacle;	 /* what the query has that cannot be followed, or NULL */
+	bool depends_on_session; /* through a policy */
+	Oid table;
+	List *conditions; /* those that guard privacy first */
 	List *outputs;
 	RowKey key; /* the outputs that are the table's primary key */
 
@@ -25,8 +26,5 @@ typedef struct Shape
 
 extern Shape *shape_of_query(Query *rewritten);
 extern Bitmapset *expression_columns(void *expression);
-
-/* signature.c */
-extern char *shape_signature(const Shape *shape, int32 log);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * signature.c
- *		A digest of everything that decides what a shape makes of a row.
+ *		A digest of everything that decides what a query makes of its tables' rows.
  *
  * A position is only good for the signature that it was issued under.  Renaming
  * a table or a column does not change it, nor does pg_upgrade.
@@ -9,16 +9,19 @@
 
 #include "access/transam.h"
 #include "common/hashfn.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_agg.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
 #include "utils/ruleutils.h"
 #include "utils/typcache.h"
 
 #include "base/identity.h"
 #include "change/codec.h"
-#include "mview/shape.h"
+#include "mview/analysis.h"
 
 static void
 describe_type(StringInfo out, Oid type)
@@ -47,22 +50,97 @@ describe_function(Oid function, void *out)
 	return false;
 }
 
-/* Describes the types and functions used, and turns columns into parameters, which have no names.
+static void describe_expressions(StringInfo out, void *expressions);
+static void describe_query(StringInfo out, const Query *query);
+
+static void
+describe_clauses(StringInfo out, const List *clauses)
+{
+	ListCell *cell;
+
+	appendStringInfoChar(out, '|');
+	foreach(cell, clauses)
+	{
+		const SortGroupClause *clause = lfirst(cell);
+
+		appendStringInfo(out, " %u%s%d", clause->tleSortGroupRef,
+						 OidIsValid(clause->sortop) ? get_opname(clause->sortop) : "",
+						 clause->nulls_first);
+	}
+}
+
+static void
+describe_targets(StringInfo out, const List *targets)
+{
+	ListCell *cell;
+
+	foreach(cell, targets)
+	{
+		TargetEntry *target = lfirst(cell);
+
+		appendStringInfo(out, " %u.%d", target->ressortgroupref, target->resjunk);
+		describe_expressions(out, target->expr);
+	}
+}
+
+/* Returns false unless the node is one that the server cannot print by itself. */
+static bool
+describe_call(StringInfo out, Node *node)
+{
+	const Aggref *aggregate = (Aggref *) node;
+	const WindowFunc *window = (WindowFunc *) node;
+	const SubLink *sublink = (SubLink *) node;
+
+	switch (nodeTag(node))
+	{
+		case T_Aggref:
+			appendStringInfo(out, " %s", format_procedure(aggregate->aggfnoid));
+			describe_targets(out, aggregate->args);
+			describe_expressions(out, aggregate->aggdirectargs);
+			describe_expressions(out, aggregate->aggfilter);
+			describe_clauses(out, aggregate->aggorder);
+			describe_clauses(out, aggregate->aggdistinct);
+			return true;
+		case T_WindowFunc:
+			appendStringInfo(out, " %s %u", format_procedure(window->winfnoid), window->winref);
+			describe_expressions(out, window->args);
+			describe_expressions(out, window->aggfilter);
+			return true;
+		case T_GroupingFunc:
+			describe_expressions(out, ((GroupingFunc *) node)->args);
+			return true;
+		case T_SubLink:
+			appendStringInfo(out, " %d", sublink->subLinkType);
+			describe_expressions(out, sublink->testexpr);
+			describe_query(out, (Query *) sublink->subselect);
+			return true;
+		default:
+			return false;
+	}
+}
+
+/*
+ * Describes the types and functions used, and turns columns and calls into
+ * parameters, which have no names.
  */
 static Node *
 describe_parts(Node *node, void *out)
 {
+	const Var *var = (Var *) node;
 	Param *parameter;
 
 	if (node == NULL)
 		return NULL;
-	(void) check_functions_in_node(node, describe_function, out);
-	if (!IsA(node, Var))
+	if (!IsA(node, Aggref) && !IsA(node, WindowFunc))
+		(void) check_functions_in_node(node, describe_function, out);
+	if (IsA(node, Var))
+		appendStringInfo(out, " %u.%d", var->varlevelsup, var->varno);
+	else if (!describe_call(out, node))
 		return expression_tree_mutator(node, describe_parts, out);
 	describe_type(out, exprType(node));
 	parameter = makeNode(Param);
 	parameter->paramkind = PARAM_EXTERN;
-	parameter->paramid = ((Var *) node)->varattno;
+	parameter->paramid = IsA(node, Var) ? var->varattno : 0;
 	parameter->paramtype = exprType(node);
 	parameter->paramtypmod = exprTypmod(node);
 	parameter->paramcollid = exprCollation(node);
@@ -70,27 +148,108 @@ describe_parts(Node *node, void *out)
 }
 
 static void
-describe_expressions(StringInfo out, List *expressions)
+describe_expressions(StringInfo out, void *expressions)
 {
-	Node *nameless = describe_parts((Node *) expressions, out);
+	Node *nameless = describe_parts(expressions, out);
 
 	appendStringInfo(out, " (%s)", nameless ? deparse_expression(nameless, NIL, false, true) : "");
 }
 
+/* For a join tree or a tree of set operations. */
+static void
+describe_structure(StringInfo out, Node *node)
+{
+	const JoinExpr *join = (JoinExpr *) node;
+	const SetOperationStmt *operation = (SetOperationStmt *) node;
+	ListCell *cell;
+
+	if (IsA(node, RangeTblRef))
+		appendStringInfo(out, " %d", ((RangeTblRef *) node)->rtindex);
+	else if (IsA(node, FromExpr))
+	{
+		foreach(cell, ((FromExpr *) node)->fromlist)
+			describe_structure(out, lfirst(cell));
+		describe_expressions(out, ((FromExpr *) node)->quals);
+	}
+	else if (IsA(node, JoinExpr))
+	{
+		appendStringInfo(out, " join %d", join->jointype);
+		describe_structure(out,
+						   (Node *) makeFromExpr(list_make2(join->larg, join->rarg), join->quals));
+	}
+	else
+	{
+		appendStringInfo(out, " set %d %d", operation->op, operation->all);
+		describe_structure(out, operation->larg);
+		describe_structure(out, operation->rarg);
+	}
+}
+
+static void
+describe_entry(StringInfo out, const RangeTblEntry *entry)
+{
+	ListCell *cell;
+
+	appendStringInfo(out, " %s", entry->enrname ? entry->enrname : "");
+	if (entry->subquery)
+		describe_query(out, entry->subquery);
+	foreach(cell, entry->functions)
+		describe_expressions(out, lfirst_node(RangeTblFunction, cell)->funcexpr);
+	describe_expressions(out, entry->values_lists);
+	describe_expressions(out, entry->tablefunc);
+}
+
+static void
+describe_query(StringInfo out, const Query *query)
+{
+	ListCell *cell;
+
+	appendStringInfo(out, " [%d", query->hasAggs);
+	foreach(cell, query->rtable)
+		if (lfirst_node(RangeTblEntry, cell)->rtekind != RTE_RESULT)
+			describe_entry(out, lfirst(cell));
+	describe_structure(out, query->setOperations ? query->setOperations : (Node *) query->jointree);
+	describe_targets(out, query->targetList);
+	describe_expressions(out, query->havingQual);
+	describe_clauses(out, query->groupClause);
+	describe_clauses(out, query->distinctClause);
+	describe_clauses(out, query->sortClause);
+	appendStringInfoString(
+		out, nodeToString(expand_grouping_sets(query->groupingSets, query->groupDistinct, -1)));
+	foreach(cell, query->windowClause)
+	{
+		const WindowClause *window = lfirst(cell);
+
+		appendStringInfo(out, " %u %d", window->winref, window->frameOptions);
+		describe_clauses(out, window->partitionClause);
+		describe_clauses(out, window->orderClause);
+		describe_expressions(out, window->startOffset);
+		describe_expressions(out, window->endOffset);
+	}
+	appendStringInfoChar(out, ']');
+}
+
 char *
-shape_signature(const Shape *shape, int32 log)
+analysis_signature(const Analysis *analysis)
 {
 	int level = NewGUCNestLevel();
 	StringInfoData out;
+	ListCell *cell;
 
 	settings_pin_search_path();
 	setting_pin("quote_all_identifiers", "off");
 	initStringInfo(&out);
-	appendStringInfo(&out, "%d", log);
-	for (int i = 0; i < shape->key.count; i++)
-		appendStringInfo(&out, ",%d", shape->key.columns[i]);
-	describe_expressions(&out, shape->conditions);
-	describe_expressions(&out, shape->outputs);
+	foreach(cell, analysis->needs)
+		appendStringInfo(&out, "%d;", ((LogNeed *) lfirst(cell))->log.id);
+	for (int i = 0; i < analysis->key.count; i++)
+		appendStringInfo(&out, ",%d", analysis->key.columns[i]);
+	if (analysis->shape)
+	{
+		describe_expressions(&out, analysis->shape->conditions);
+		describe_expressions(&out, analysis->shape->outputs);
+	}
+	foreach(cell, analysis->shape ? NIL : analysis->tree->ops)
+		describe_query(&out, ((Op *) lfirst(cell))->query);
 	AtEOXact_GUC(false, level);
 	return psprintf("%016llx", (unsigned long long) hash_bytes_extended((unsigned char *) out.data,
 																		out.len, 0));

@@ -1,37 +1,24 @@
 /*
  * source.c
- *		The master's side of a refresh: choosing the method, and sending the rows.
+ *		The master's side of a refresh: its reader, its snapshot, and the answer.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "optimizer/plancat.h"
-#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "base/names.h"
+#include "base/triggers.h"
 #include "log/buffer.h"
-#include "log/definition.h"
 #include "mview/complete.h"
-#include "mview/delta.h"
 #include "mview/source.h"
-
-/*
- * What each method spends, beyond writing the rows that differ, relative to
- * scanning a row of the master; and a backlog too small to reckon about.  For a
- * view of a whole table they break even between about 0.6 changes a row, if few
- * rows are hot, and 2, if all differ.  The survey cannot tell which.
- */
-#define COST_OF_LOGGED_CHANGE 5.2
-#define COST_OF_COMPARED_ROW 3.0
-#define SMALL_BACKLOG 10000
+#include "mview/work.h"
 
 #define COMPLETE_HINT "Refresh it once with method => 'complete', or use method 'force'."
 
@@ -39,13 +26,10 @@ struct Source
 {
 	const Request *request;
 	Query *analyzed;
-	Query *query; /* rewritten */
+	const Analysis *analysis;
 	Layout *layout;
-	Shape *shape;
-	const char *obstacle; /* of the shape or of the log; NULL if it can be fast */
+	const char *obstacle; /* of the analysis or of this moment; NULL if it can be fast */
 	const char *cure;
-	const char *signature;
-	Log log;
 	Reader reader;
 };
 
@@ -80,59 +64,49 @@ has_uncaptured_changes(Oid table)
 }
 
 static void
-find_obstacle(Source *source)
+analyze(Source *source, AnalysisMode mode)
 {
-	Oid table = source->shape->table;
-	char *name;
+	ListCell *cell;
 
-	source->cure = "Use method 'force' or 'complete'.";
-	source->obstacle =
-		source->shape->obstacle ? source->shape->obstacle : log_table_obstacle(table);
-	if (source->obstacle)
-		return;
-	if (source->request->wish == WISH_PREPARATION &&
-		object_ownercheck(RelationRelationId, table, GetUserId()) &&
-		!(log_find(table, &source->log) &&
-		  triggers_intact(&capture_triggers, source->log.id, table)))
-		log_ensure(table);
-
-	name = relation_sql_name(table);
-	source->cure = psprintf("At the master, the table's owner can run: SELECT repl.create_log(%s);",
-							quote_literal_cstr(name));
-	if (!log_find(table, &source->log))
-		source->obstacle = psprintf("table %s has no log", name);
-	else if (!triggers_intact(&capture_triggers, source->log.id, table))
-		source->obstacle = psprintf("the capture trigger of table %s is missing or disabled", name);
-	else if (has_uncaptured_changes(table))
+	source->analysis = analysis_of(source->analyzed, source->request->reader.name, mode);
+	source->obstacle = source->analysis->obstacle;
+	source->cure = source->analysis->cure;
+	foreach(cell, source->obstacle ? NIL : source->analysis->needs)
 	{
-		source->obstacle = psprintf("a running statement is changing table %s", name);
+		Oid table = ((LogNeed *) lfirst(cell))->log.master;
+
+		if (!has_uncaptured_changes(table))
+			continue;
+		source->obstacle =
+			psprintf("a running statement is changing table %s", relation_sql_name(table));
 		source->cure = "Refresh after the statement.";
 	}
 }
 
-static void
-analyze(Source *source)
+/* The positions of a reader that is served at each commit are of no use to another. */
+static const char *
+reader_signature(const Source *source)
 {
-	Query *query = copyObject(source->analyzed);
+	const char *signature = source->obstacle ? "" : source->analysis->signature;
 
-	AcquireRewriteLocks(query, true, false);
-	source->query = linitial_node(Query, QueryRewrite(query));
-	query_check(source->query);
-	source->shape = shape_of_query(source->query);
-	find_obstacle(source);
-	source->signature = source->obstacle ? "" : shape_signature(source->shape, source->log.id);
+	return source->request->reader.at_commit ? psprintf("%s at commit", signature) : signature;
 }
 
 static void
 find_reader(Source *source)
 {
 	const Request *request = source->request;
-	const char *signature = source->signature;
-	LogNeed need = {source->log, source->shape->wanted, source->shape->pinned};
+	const char *signature = reader_signature(source);
+	const Reader *known = request->known_reader;
 
+	if (known && known->id != 0 && strcmp(known->signature, signature) == 0)
+	{
+		source->reader = *known;
+		return;
+	}
 	source->reader = reader_resume(&request->reader, signature, request->token);
 	if (source->reader.id == 0 && (source->reader.position || request->wish != WISH_FAST))
-		reader_register(&source->reader, &request->reader, signature, list_make1(&need),
+		reader_register(&source->reader, &request->reader, signature, source->analysis->needs,
 						request->token);
 	if (source->reader.position == NULL && request->wish == WISH_FAST)
 		report_not_fast(request, source->reader.why_not, COMPLETE_HINT);
@@ -146,8 +120,8 @@ source_prepare(Query *query, const Request *request, int encoding)
 
 	source->request = request;
 	source->analyzed = query;
-	analyze(source);
-	source->layout = query_layout(source->query, encoding);
+	analyze(source, request->wish == WISH_PREPARATION ? ANALYZE_AND_LOG : ANALYZE_IF_NEEDED);
+	source->layout = query_layout(source->analysis->query, encoding);
 	if (source->obstacle && (request->wish == WISH_FAST || request->wish == WISH_PREPARATION))
 		report_not_fast(request, source->obstacle, source->cure);
 	if (source->obstacle == NULL && request->follow && request->wish >= WISH_COMPLETE)
@@ -155,14 +129,14 @@ source_prepare(Query *query, const Request *request, int encoding)
 	return source;
 }
 
-/* Whether the request's position is good for the query as it now reads. */
-bool
-source_can_resume(Query *query, const Request *request)
+/* Where the request's position lets it carry on with the query as it now reads. */
+Reader
+source_resume(Query *query, const Request *request)
 {
 	Source source = {.request = request, .analyzed = query};
 
-	analyze(&source);
-	return reader_resume(&request->reader, source.signature, request->token).position != NULL;
+	analyze(&source, ANALYZE_IF_NEEDED);
+	return reader_resume(&request->reader, reader_signature(&source), request->token);
 }
 
 /* A table that was truncated or rewritten since looks empty to an old snapshot. */
@@ -185,9 +159,16 @@ table_is_newer(Oid table, Snapshot snapshot)
 static bool
 snapshot_will_do(const Source *source, Snapshot snapshot)
 {
-	return source->reader.id == 0 || (!source->reader.just_registered &&
-									  snapshot_reaches(snapshot, source->reader.position) &&
-									  !table_is_newer(source->shape->table, snapshot));
+	ListCell *cell;
+
+	if (source->request->reader.at_commit)
+		return false;
+	if (source->reader.id == 0)
+		return true;
+	foreach(cell, source->analysis->needs)
+		if (table_is_newer(((LogNeed *) lfirst(cell))->log.master, snapshot))
+			return false;
+	return !source->reader.just_registered && snapshot_reaches(snapshot, source->reader.position);
 }
 
 /*
@@ -206,88 +187,17 @@ sources_snapshot(const List *sources)
 	return RegisterSnapshot(GetTransactionSnapshot());
 }
 
-static double
-estimate_table_rows(Oid table)
-{
-	double total = 0;
-	ListCell *cell;
-
-	foreach(cell, partition_tree(table, NoLock))
-	{
-		Relation rel = table_open(lfirst_oid(cell), AccessShareLock);
-		BlockNumber pages;
-		double rows = 0;
-		double all_visible;
-
-		if (rel->rd_rel->relkind == RELKIND_RELATION)
-			estimate_rel_size(rel, NULL, &pages, &rows, &all_visible);
-		total += rows;
-		table_close(rel, NoLock);
-	}
-	return total;
-}
-
-static bool
-complete_is_cheaper(const Source *source, const LogWindow *window)
-{
-	return window->changes > SMALL_BACKLOG && !window->only_inserts &&
-		   COST_OF_LOGGED_CHANGE * (double) window->changes >
-			   estimate_table_rows(source->shape->table) +
-				   COST_OF_COMPARED_ROW * (double) source->request->rows;
-}
-
-/* Surveys the window.  Returns why a refresh that could be fast will not, or NULL. */
+/* Returns why a refresh that could be fast will not, or NULL. */
 static const char *
-reason_for_complete(const Source *source, LogWindow *window)
+try_fast(const Source *source, Work *work)
 {
-	const char *table;
+	const Reader *reader = &source->reader;
 
 	if (source->obstacle)
 		return source->obstacle;
-	if (source->reader.position == NULL)
-		return source->reader.id ? source->reader.why_not : "the view does not read the log";
-
-	table = relation_sql_name(source->shape->table);
-	*window = (LogWindow){.log = source->log,
-						  .from = source->reader.position,
-						  .snapshot = GetActiveSnapshot(),
-						  .layout = delta_input_layout(source->shape)};
-	window_survey(window);
-	if (window->gap)
-		return psprintf("the log of table %s is incomplete: %s", table, window->gap);
-	if (source->request->wish == WISH_FORCE && complete_is_cheaper(source, window))
-		return psprintf("so much of table %s has changed that a complete refresh is cheaper",
-						table);
-	return NULL;
-}
-
-static const char *
-describe_strategy(const Source *source)
-{
-	if (source->obstacle)
-		return psprintf("%s. %s", source->obstacle, source->cure);
-	return psprintf("rows come from the log of table %s and are found by %s",
-					relation_sql_name(source->shape->table),
-					source->shape->key.count > 0
-						? "its primary key"
-						: "their values, since the query does not show a primary key");
-}
-
-static void
-choose_method(const Source *source, LogWindow *window, Answer *answer)
-{
-	Wish wish = source->request->wish;
-
-	if (wish < WISH_COMPLETE)
-	{
-		answer->note = describe_strategy(source);
-		return;
-	}
-	answer->note = wish == WISH_COMPLETE ? NULL : reason_for_complete(source, window);
-	if (answer->note && wish == WISH_FAST)
-		report_not_fast(source->request, answer->note, COMPLETE_HINT);
-	answer->fast = wish != WISH_COMPLETE && answer->note == NULL;
-	answer->whole = !answer->fast || window->truncated;
+	if (reader->position == NULL)
+		return reader->id ? reader->why_not : "the view does not read the log";
+	return work_out_changes(work, reader, source->request);
 }
 
 /*
@@ -297,12 +207,50 @@ choose_method(const Source *source, LogWindow *window, Answer *answer)
 static void
 analyze_again(Source *source)
 {
-	const char *signature = source->signature;
+	const char *signature = reader_signature(source);
 
 	AcceptInvalidationMessages();
-	analyze(source);
-	if (strcmp(signature, source->signature) != 0)
+	analyze(source, ANALYZE_AGAIN);
+	if (strcmp(signature, reader_signature(source)) != 0)
 		source->reader.id = 0;
+}
+
+static void
+choose_method(Source *source, Work *work, Answer *answer)
+{
+	const Request *request = source->request;
+
+	if (request->wish < WISH_COMPLETE)
+	{
+		answer->note = source->obstacle ? psprintf("%s. %s", source->obstacle, source->cure)
+										: describe_strategy(source->analysis);
+		return;
+	}
+	answer->note = request->wish == WISH_COMPLETE ? NULL : try_fast(source, work);
+	if (answer->note && request->wish == WISH_FAST)
+		report_not_fast(request, answer->note, COMPLETE_HINT);
+	answer->fast = request->wish != WISH_COMPLETE && answer->note == NULL;
+	if (!answer->fast && source->reader.id != 0)
+		analyze_again(source);
+	work->analysis = source->analysis;
+	if (!answer->fast || work->all_is_touched)
+		work_out_all(work, source->reader.id, request->token != NULL);
+	if (answer->fast)
+		answer->note = work->note;
+	answer->whole = work->whole;
+}
+
+static void
+describe_rows(const Source *source, Answer *answer)
+{
+	const Tree *tree = source->analysis->tree;
+
+	answer->key = source->analysis->key;
+	answer->can_be_fast = source->obstacle == NULL;
+	answer->sliced = tree && tree->sliced;
+	answer->slice_is_one_row = answer->sliced && tree->slice_is_one_row;
+	if (answer->sliced)
+		answer->slice = tree->slice;
 }
 
 /*
@@ -312,9 +260,10 @@ analyze_again(Source *source)
 bool
 source_send(Source *source, Snapshot snapshot, Sink *sink)
 {
+	const Request *request = source->request;
 	Answer answer = {.layout = source->layout};
 	Batcher batcher = batcher_create(sink);
-	LogWindow window = {0};
+	Work work = {.analysis = source->analysis};
 	bool moves = false;
 
 	buffer_flush();
@@ -322,23 +271,21 @@ source_send(Source *source, Snapshot snapshot, Sink *sink)
 	PushCopiedSnapshot(snapshot);
 	UpdateActiveSnapshotCommandId();
 
-	choose_method(source, &window, &answer);
-	if (source->reader.id != 0 && !answer.fast)
-		analyze_again(source);
-	answer.key = source->shape->key;
-	answer.can_be_fast = source->obstacle == NULL;
+	choose_method(source, &work, &answer);
+	describe_rows(source, &answer);
 	if (source->reader.id != 0)
 	{
-		moves = !answer.fast || window.changes > 0 || source->reader.just_registered;
+		moves = !answer.fast || source->reader.just_registered || work.has_new_totals ||
+				(work.changes > 0 && !request->keeps_position);
 		answer.token = palloc(sizeof(pg_uuid_t));
-		*answer.token =
-			moves ? position_issue(source->reader.id, snapshot) : *source->request->token;
+		*answer.token = moves
+							? position_issue(source->reader.id,
+											 request->reader.at_commit ? NULL : snapshot, work.memo)
+							: *request->token;
 	}
 	sink->answer(sink, &answer);
-	if (answer.fast && window.changes > 0)
-		delta_send(source->shape, &window, source->layout, &batcher);
-	else if (answer.whole)
-		query_send_rows(source->query, source->layout, &batcher);
+	if (request->wish >= WISH_COMPLETE)
+		work_send(&work, source->layout, &batcher);
 	batcher_flush(&batcher);
 	sink->end(sink);
 	PopActiveSnapshot();

@@ -15,7 +15,7 @@
 typedef struct Source Source;
 
 extern Source *source_prepare(Query *query, const Request *request, int encoding);
-extern bool source_can_resume(Query *query, const Request *request);
+extern Reader source_resume(Query *query, const Request *request);
 extern Snapshot sources_snapshot(const List *sources);
 extern bool source_send(Source *source, Snapshot snapshot, Sink *sink);
 extern void report_not_fast(const Request *request, const char *reason, const char *hint)

@@ -1,0 +1,190 @@
+/*
+ * stability.c
+ *		Whether an expression gives the same result at every refresh.
+ *
+ * Many built-in functions are merely stable because of the time zone or of how
+ * values are written as text.  A refresh pins those settings, so they will do.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "nodes/pathnodes.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
+
+#include "base/compat.h"
+#include "base/names.h"
+#include "change/codec.h"
+#include "delta/stability.h"
+
+static const char *const pinned_functions[] = {"anytextcat",
+											   "array_to_json",
+											   "array_to_string",
+											   "concat",
+											   "concat_ws",
+											   "date",
+											   "date_part",
+											   "date_trunc",
+											   "extract",
+											   "format",
+											   "generate_series",
+											   "in_range",
+											   "make_timestamptz",
+											   "row_to_json",
+											   "textanycat",
+											   "time",
+											   "timestamp",
+											   "timestamptz",
+											   "to_json",
+											   "to_jsonb",
+											   NULL};
+
+static const char *const pinned_prefixes[] = {
+	"date_",	 "interval_pl_", "json_agg",		 "json_build_", "json_object_agg",
+	"jsonb_agg", "jsonb_build_", "jsonb_object_agg", "timestamp_",	"timestamptz_",
+	NULL};
+
+typedef struct Search
+{
+	bool expanded; /* user functions have their default arguments, or are inlined */
+	Node *node;
+	Oid function;
+} Search;
+
+/* Such values are written by the locale or the catalog, or take the present offset. */
+static bool
+has_unpinned_type(const List *values)
+{
+	ListCell *cell;
+	ListCell *part;
+
+	foreach(cell, values)
+	{
+		Node *value = lfirst(cell);
+		Oid type =
+			exprType(IsA(value, TargetEntry) ? (Node *) ((TargetEntry *) value)->expr : value);
+
+		foreach(part, type_components(type))
+			if (lfirst_oid(part) == MONEYOID || lfirst_oid(part) == TIMETZOID ||
+				(lfirst_oid(part) != UNKNOWNOID && !type_travels_in_binary(lfirst_oid(part))))
+				return true;
+	}
+	return false;
+}
+
+/* Without the TM prefix, dates are not written by the locale. */
+static bool
+is_plain_date_format(const List *arguments)
+{
+	Const *format = lsecond(arguments);
+	char category = TypeCategory(exprType(linitial(arguments)));
+	char *pattern;
+
+	if (!IsA(format, Const) || format->constisnull ||
+		(category != TYPCATEGORY_DATETIME && category != TYPCATEGORY_TIMESPAN))
+		return false;
+	pattern = TextDatumGetCString(format->constvalue);
+	return !strstr(pattern, "TM") && !strstr(pattern, "tm");
+}
+
+static bool
+is_pinned(Node *node, Oid function)
+{
+	const char *name = get_func_name(function);
+	List *arguments = IsA(node, FuncExpr)	  ? ((FuncExpr *) node)->args
+					  : IsA(node, OpExpr)	  ? ((OpExpr *) node)->args
+					  : IsA(node, Aggref)	  ? ((Aggref *) node)->args
+					  : IsA(node, WindowFunc) ? ((WindowFunc *) node)->args
+											  : NIL;
+	bool listed = find_keyword(name, pinned_functions) >= 0;
+
+	if (function >= FirstGenbkiObjectId)
+		return false;
+
+	/* Reading text is another matter: it may say "today". */
+	if (IsA(node, CoerceViaIO))
+		return TypeCategory(exprType(node)) == TYPCATEGORY_STRING &&
+			   !has_unpinned_type(list_make1(((CoerceViaIO *) node)->arg));
+	for (int i = 0; pinned_prefixes[i]; i++)
+		listed |= strncmp(name, pinned_prefixes[i], strlen(pinned_prefixes[i])) == 0;
+	return (listed || (strcmp(name, "to_char") == 0 && is_plain_date_format(arguments))) &&
+		   !has_unpinned_type(arguments);
+}
+
+static bool
+is_unstable_function(Oid function, void *argument)
+{
+	Search *search = argument;
+
+	search->function = function;
+	return func_volatile(function) != PROVOLATILE_IMMUTABLE && !is_pinned(search->node, function);
+}
+
+static bool
+is_unstable_by_kind(Node *node)
+{
+#if PG_VERSION_NUM >= 170000
+	if (IsA(node, JsonExpr))
+		return contain_mutable_functions(node);
+#endif
+	return IsA(node, SQLValueFunction) || IsA(node, NextValueExpr);
+}
+
+static bool
+search_node(Node *node, Search *search)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, search_node, search, 0);
+	if (IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid >= FirstNormalObjectId &&
+		!search->expanded)
+	{
+		bool found;
+
+		search->expanded = true;
+		found = search_node((Node *) expression_planner(copyObjectImpl(node)), search);
+		search->expanded = false;
+		return found;
+	}
+	if (expression_tree_walker(node, search_node, search))
+		return true;
+	search->node = node;
+	search->function = InvalidOid;
+	return is_unstable_by_kind(node) || check_functions_in_node(node, is_unstable_function, search);
+}
+
+/* Finds an innermost such part of a query or expression, and what to call it; or returns NULL. */
+Node *
+find_unstable(Node *node, const char **name)
+{
+	Search search = {0};
+
+	if (!search_node(node, &search))
+		return NULL;
+	*name = OidIsValid(search.function) ? psprintf("%s()", get_func_name(search.function))
+			: IsA(search.node, SQLValueFunction)
+				? deparse_expression(search.node, NIL, false, false)
+				: "a JSON path";
+	return search.node;
+}
+
+/*
+ * A policy's stable parts, such as current_user, become constants.  These enter
+ * the signature, so that a change of their values is noticed.
+ */
+List *
+fold_policies(List *policies, bool *depends_on_session)
+{
+	PlannerInfo *root = makeNode(PlannerInfo);
+
+	root->glob = makeNode(PlannerGlobal);
+	*depends_on_session |= contain_mutable_functions((Node *) policies);
+	return (List *) estimate_expression_value(root, (Node *) policies);
+}
