@@ -50,6 +50,9 @@ expand_op(RangeTblEntry *entry, const Op *op, Place place)
 		entry->enrname = need_source(expansion, place.reading, op);
 		entry->enrtuples = (double) Max(groups, 1);
 		expansion->cost += COST_OF_KEPT_GROUP * (double) groups;
+
+		/* A set operation takes nothing but subqueries. */
+		*entry = *subquery_entry(query_of_entry(copyObject(entry)));
 		return;
 	}
 	query = copyObject(op->query);
