@@ -107,7 +107,7 @@ CREATE TYPE repl.log_row AS (
     data bytea
 );
 
--- Writers read log_data and reader_log_data by column number.
+-- Writers read log_data, reader_log_data and commit_data by column number.
 CREATE TABLE repl.log_data (
     id serial PRIMARY KEY,
     master regclass NOT NULL UNIQUE,
@@ -137,6 +137,15 @@ CREATE TABLE repl.reader_log_data (
     PRIMARY KEY (log, reader)
 );
 CREATE INDEX ON repl.reader_log_data (reader);
+
+-- The views that a log's writers refresh as they commit.
+CREATE TABLE repl.commit_data (
+    log int,
+    mview regclass,
+    history bigint NOT NULL,        -- in which it subscribed, or was first refreshed
+    PRIMARY KEY (log, mview)
+);
+CREATE INDEX ON repl.commit_data (mview);
 
 -- The positions handed out and not yet superseded by a confirmed one.
 CREATE TABLE repl.position_data (
@@ -338,6 +347,7 @@ CREATE TABLE repl.mview_data (
     mview regclass NOT NULL UNIQUE,
     method text NOT NULL,
     prebuilt bool NOT NULL,
+    on_commit bool NOT NULL DEFAULT false,
     query text,                     -- as it was written
     link text,
     remote_query text,              -- without @link
@@ -477,13 +487,31 @@ SELECT m.mview,
        j.schedule,
        j.job,
        m.query,
-       to_regclass('repl.query_' || m.id) AS stored_query
+       to_regclass('repl.query_' || m.id) AS stored_query,
+       m.on_commit
 FROM repl.mview_data m
      JOIN pg_class c ON c.oid = m.mview
      LEFT JOIN repl.group_data g ON g.id = m.refresh_group
      LEFT JOIN repl.job_data j ON j.job = coalesce(m.job, g.job),
      repl.staleness(m.mview) staleness
 WHERE repl.may_monitor(c.relowner);
+
+CREATE VIEW repl.mview_dependencies WITH (security_barrier) AS
+WITH RECURSIVE reads (mview, relation) AS (
+    SELECT m.mview, to_regclass('repl.query_' || m.id)::oid
+    FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview
+    WHERE repl.may_monitor(c.relowner)
+    UNION
+    SELECT mview, d.refobjid
+    FROM reads JOIN pg_class c ON c.oid = relation AND c.relkind = 'v'
+         JOIN pg_rewrite r ON r.ev_class = relation AND r.ev_type = '1'
+         JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid AND d.refclassid = c.tableoid
+)
+SELECT reads.mview,
+       relation::regclass AS master,
+       EXISTS (SELECT FROM repl.mview_data WHERE mview = relation) AS master_is_mview
+FROM reads JOIN pg_class c ON c.oid = relation
+WHERE c.relkind IN ('r', 'p', 'm', 'f');
 
 CREATE VIEW repl.refresh_groups WITH (security_barrier) AS
 SELECT g.name, g.owner,
@@ -553,6 +581,11 @@ FROM own_jobs j JOIN repl.link_job_data l USING (job)
 WHERE j.failures > j.strikes AND strpos(j.last_error, format('link "%s"', l.link)) > 0
 GROUP BY l.link
 UNION ALL
+SELECT 'error', 'view ' || m.mview::text, 'the view is to be refreshed on commit, but does not follow its masters'' logs',
+       format('See repl.explain_mview(%1$L), remove the cause, then run: SELECT repl.refresh(%1$L, ''complete'');', m.mview)
+FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview
+WHERE m.on_commit AND m.position IS NULL AND m.last_refresh IS NOT NULL AND repl.may_monitor(c.relowner)
+UNION ALL
 SELECT 'warning', 'log of ' || r.master::text,
        format('the log has grown to %s, and is held for view %s at site %s', pg_size_pretty(l.bytes),
               r.mview, r.site),
@@ -578,6 +611,32 @@ CREATE EVENT TRIGGER repl_ddl_end ON ddl_command_end
     EXECUTE FUNCTION repl.follow_ddl();
 CREATE EVENT TRIGGER repl_drop ON sql_drop
     EXECUTE FUNCTION repl.follow_ddl();
+
+-- What the statement has changed that can alter a query's meaning; a policy counts as its table.
+CREATE FUNCTION repl.changed_objects(dropped bool) RETURNS TABLE (classid oid, objid oid)
+    LANGUAGE sql
+BEGIN ATOMIC
+    SELECT CASE WHEN p.oid IS NULL THEN c.classid ELSE 'pg_class'::regclass::oid END,
+           coalesce(p.polrelid, c.objid)
+    FROM pg_event_trigger_ddl_commands() c
+         LEFT JOIN pg_policy p ON c.classid = p.tableoid AND c.objid = p.oid
+    WHERE NOT dropped
+    UNION ALL
+    SELECT 'pg_class'::regclass::oid, to_regclass(format('%I.%I', VARIADIC address_names[1:2]))::oid
+    FROM pg_event_trigger_dropped_objects()
+    WHERE dropped AND object_type = 'policy';
+END;
+CREATE FUNCTION repl.recheck_commit_views() RETURNS event_trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_recheck_commit_views';
+CREATE EVENT TRIGGER repl_recheck ON ddl_command_end
+    WHEN TAG IN ('ALTER FUNCTION', 'ALTER POLICY', 'ALTER TABLE', 'ALTER VIEW', 'CREATE FUNCTION',
+                 'CREATE POLICY', 'CREATE VIEW')
+    EXECUTE FUNCTION repl.recheck_commit_views();
+CREATE EVENT TRIGGER repl_recheck_drop ON sql_drop
+    WHEN TAG IN ('DROP POLICY')
+    EXECUTE FUNCTION repl.recheck_commit_views();
+ALTER EVENT TRIGGER repl_recheck ENABLE ALWAYS;
+ALTER EVENT TRIGGER repl_recheck_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER repl_ddl_start ENABLE ALWAYS;
 ALTER EVENT TRIGGER repl_ddl_end ENABLE ALWAYS;
 ALTER EVENT TRIGGER repl_drop ENABLE ALWAYS;
@@ -589,6 +648,7 @@ ALTER EVENT TRIGGER repl_drop ENABLE ALWAYS;
 SELECT pg_extension_config_dump('repl.site_data', '');
 SELECT pg_extension_config_dump('repl.log_data', '');
 SELECT pg_extension_config_dump('repl.log_data_id_seq', '');
+SELECT pg_extension_config_dump('repl.commit_data', '');
 SELECT pg_extension_config_dump('repl.job_data', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
 SELECT pg_extension_config_dump('repl.job_data_job_seq', '');
 SELECT pg_extension_config_dump('repl.group_data', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
@@ -609,7 +669,7 @@ FROM (VALUES
                      query, exec, link_is_open, capture, pending_changes, row_hash,
                      stored_query, refuse_write, staleness, follow_ddl, announce_job, next_run,
                      scheduler_state, running_refreshes, count_scale, add_scale_counts,
-                     scale_counts, first_of, any_value}'::name[]),
+                     scale_counts, first_of, any_value, changed_objects, recheck_commit_views}'::name[]),
         ('peer', '{serve, confirm, wait_for_changes}'),
         ('user', '{create_link, alter_link, drop_link, create_log, drop_log, purge_log,
                    create_mview, alter_mview, drop_mview, refresh, explain_mview, compare,
@@ -643,6 +703,7 @@ $$;
 
 GRANT USAGE ON SCHEMA repl TO PUBLIC;
 GRANT SELECT ON repl.links, repl.logs, repl.log_readers, repl.mviews, repl.refresh_history,
+                repl.mview_dependencies,
                 repl.jobs, repl.job_runs, repl.refresh_groups, repl.refresh_progress, repl.health,
                 repl.access_levels TO PUBLIC;
 
@@ -690,5 +751,6 @@ COMMENT ON VIEW repl.links IS 'database links';
 COMMENT ON VIEW repl.logs IS 'materialized view logs';
 COMMENT ON VIEW repl.log_readers IS 'the views for which logs keep changes';
 COMMENT ON VIEW repl.mviews IS 'materialized views';
+COMMENT ON VIEW repl.mview_dependencies IS 'the tables that local materialized views read';
 COMMENT ON VIEW repl.refresh_history IS 'the latest refreshes of each materialized view';
 COMMENT ON VIEW repl.access_levels IS 'the access level that each routine needs';

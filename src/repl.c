@@ -18,6 +18,7 @@
 #include "log/definition.h"
 #include "log/purge.h"
 #include "log/wakeup.h"
+#include "mview/commit.h"
 #include "mview/guard.h"
 #include "mview/progress.h"
 #include "mview/scheduled.h"
@@ -32,6 +33,7 @@ PG_FUNCTION_INFO_V1(repl_follow_ddl);
 static void
 at_xact(XactEvent event, void *unused)
 {
+	commit_views_at_xact(event);
 	buffer_at_xact(event);
 	purge_at_xact(event);
 	queues_at_xact(event);

@@ -24,6 +24,8 @@ struct LogStream
 	Log log;
 	int64 history;
 	uint64 last_flush;
+	List *commit_views;
+	bool has_news; /* for them */
 	int layout_length;
 	char layout[FLEXIBLE_ARRAY_MEMBER];
 };
@@ -79,10 +81,9 @@ reset_buffer(StringInfo buffer)
 	*buffer = (StringInfoData){0};
 }
 
-LogStream *
-buffer_stream(const Log *log, int64 history, const StringInfoData *layout)
+static LogStream *
+find_stream(const Log *log, const StringInfoData *layout)
 {
-	MemoryContext caller;
 	LogStream *stream;
 	ListCell *cell;
 
@@ -91,21 +92,44 @@ buffer_stream(const Log *log, int64 history, const StringInfoData *layout)
 		stream = lfirst(cell);
 		if (stream->log.segments[0] == log->segments[0] && stream->layout_length == layout->len &&
 			memcmp(stream->layout, layout->data, layout->len) == 0)
-		{
-			stream->log.active = log->active;
 			return stream;
-		}
 	}
-	caller = MemoryContextSwitchTo(TopTransactionContext);
-	stream = palloc(offsetof(LogStream, layout) + layout->len);
-	stream->log = *log;
-	stream->history = history;
-	stream->last_flush = 0;
+	stream = palloc0(offsetof(LogStream, layout) + layout->len);
 	stream->layout_length = layout->len;
 	memcpy(stream->layout, layout->data, layout->len);
 	streams = lappend(streams, stream);
+	return stream;
+}
+
+LogStream *
+buffer_stream(const Log *log, int64 history, const StringInfoData *layout, const List *commit_views)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	LogStream *stream = find_stream(log, layout);
+
+	stream->log = *log;
+	stream->history = history;
+	stream->commit_views = list_concat_unique_oid(stream->commit_views, commit_views);
 	MemoryContextSwitchTo(caller);
 	return stream;
+}
+
+/* The ON COMMIT views whose masters this transaction has changed since the last call. */
+List *
+buffer_take_commit_views(void)
+{
+	List *views = NIL;
+	ListCell *cell;
+
+	foreach(cell, streams)
+	{
+		LogStream *stream = lfirst(cell);
+
+		if (stream->has_news)
+			views = list_concat_unique_oid(views, stream->commit_views);
+		stream->has_news = false;
+	}
+	return views;
 }
 
 static void
@@ -142,6 +166,7 @@ buffer_start_record(LogStream *stream, ChangeKind kind)
 	note_savepoint();
 	if (records.len - flushed >= FLUSH_THRESHOLD)
 		buffer_flush();
+	stream->has_news = true;
 	open_header = (RecordHeader){stream, 0, kind};
 	open_offset = records.len;
 	(void) reserve_bytes(&records, sizeof(RecordHeader));
@@ -258,8 +283,11 @@ buffer_parts_written(void)
 static void
 write_marker(const Log *log, LogRowKind kind, AttrNumber column, const char *reason)
 {
-	if (log_demand(log->id).readers == NIL)
+	LogDemand demand = log_demand(log->id);
+
+	if (!demand_exists(&demand))
 		return;
+	buffer_stream(log, site_history(), makeStringInfo(), demand.commit_views)->has_news = true;
 	buffer_flush();
 	start_log_row();
 	write_format(&log_row, GetDatabaseEncoding());

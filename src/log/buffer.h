@@ -16,11 +16,13 @@ typedef struct LogStream LogStream;
 /* Differs for each transaction of this backend. */
 extern uint64 buffer_generation;
 
-extern LogStream *buffer_stream(const Log *log, int64 history, const StringInfoData *layout);
+extern LogStream *buffer_stream(const Log *log, int64 history, const StringInfoData *layout,
+								const List *commit_views);
 extern StringInfo buffer_start_record(LogStream *stream, ChangeKind kind);
 extern void buffer_end_record(void);
 extern void buffer_flush(void);
 extern bool buffer_has_records(const Log *log);
+extern List *buffer_take_commit_views(void);
 extern int32 buffer_parts_written(void);
 extern void buffer_at_xact(XactEvent event);
 extern void buffer_at_subxact(SubXactEvent event);

@@ -20,6 +20,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "base/site.h"
 #include "base/triggers.h"
@@ -50,6 +51,7 @@ typedef struct Capture
 	Oid relid;
 	Log log;
 	bool recording;
+	List *commit_views;
 	int64 history;
 	int width;
 	int columns_read;
@@ -111,6 +113,14 @@ add_column(Capture *capture, Layout *layout, Relation rel, AttrNumber master_col
 		capture->has_row_types |= type_is_rowtype(lfirst_oid(cell));
 }
 
+static int
+number_of_columns(Oid relid)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
+
+	return tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relnatts : 0;
+}
+
 static void
 build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 {
@@ -130,11 +140,15 @@ build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 
 	/* Nobody will tell us if an uncommitted reader aborts. */
 	capture->only_generation = demand.tentative ? buffer_generation : 0;
-	capture->recording = demand.readers != NIL;
+	capture->recording = demand_exists(&demand);
 	capture->history = site_history();
+	if (capture->recording)
+		demand.wanted = bms_intersect(
+			demand.wanted, bms_add_range(NULL, 1, number_of_columns(capture->log.master)));
 	layout = layout_create(bms_num_members(demand.wanted), GetDatabaseEncoding());
 
 	caller = MemoryContextSwitchTo(context);
+	capture->commit_views = list_copy(demand.commit_views);
 	capture->columns = palloc(bms_num_members(demand.wanted) * sizeof(CapturedColumn));
 	while ((attnum = bms_next_member(demand.wanted, attnum)) >= 0)
 		add_column(capture, layout, rel, (AttrNumber) attnum, bms_is_member(attnum, demand.pinned));
@@ -296,7 +310,8 @@ record_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new, bool j
 		return;
 
 	if (capture->stream_generation != buffer_generation)
-		capture->stream = buffer_stream(&capture->log, capture->history, &capture->layout);
+		capture->stream =
+			buffer_stream(&capture->log, capture->history, &capture->layout, capture->commit_views);
 	capture->stream_generation = buffer_generation;
 	out = buffer_start_record(capture->stream, kind);
 	write_number(out, old ? old_row_stamp(old) : 0);

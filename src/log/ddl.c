@@ -39,6 +39,17 @@ gap_reason(const DdlEvent *event)
 	}
 }
 
+/* A dump makes keys and triggers after the rows, when its ON COMMIT views cannot be refreshed yet.
+ */
+static bool
+is_part_of_restore(const DdlEvent *event, int32 log)
+{
+	LogDemand demand = log_demand(log);
+
+	return demand.restored && demand.readers == NIL &&
+		   (event->kind == DDL_KEY_ADDED || event->kind == DDL_TRIGGER_RESTORED);
+}
+
 static void
 follow_table_event(const DdlEvent *event, int32 id)
 {
@@ -50,7 +61,7 @@ follow_table_event(const DdlEvent *event, int32 id)
 		return;
 	if (event->kind == DDL_COLUMN_REWRITTEN)
 		column = get_attnum(log.master, event->name);
-	if (reason)
+	if (reason && !is_part_of_restore(event, id))
 		log_mark_gap(&log, column, reason);
 	ddl_maintain_triggers(event, &capture_triggers, id);
 }

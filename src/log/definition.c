@@ -120,7 +120,9 @@ void
 log_remove(int32 id)
 {
 	readers_drop_of_log(id);
-	catalog_query("DELETE FROM repl.log_data WHERE id = $1", "i", id);
+	catalog_query("WITH c AS (DELETE FROM repl.commit_data WHERE log = $1)"
+				  " DELETE FROM repl.log_data WHERE id = $1",
+				  "i", id);
 	log_storage_drop(id);
 }
 
@@ -152,10 +154,19 @@ Datum
 repl_drop_log(PG_FUNCTION_ARGS)
 {
 	Oid master = owned_table_argument(fcinfo, "repl.drop_log()");
+	List *commit_views;
 	int32 id;
 
 	LockRelationOid(master, AccessExclusiveLock);
 	id = log_lookup(master).id;
+	commit_views = log_demand(id).commit_views;
+	if (commit_views)
+		ereport(
+			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg(
+				"cannot drop the log of table %s because materialized view %s is refreshed on commit",
+				relation_sql_name(master), relation_sql_name(linitial_oid(commit_views))),
+			errhint("Drop the view, or pass on_commit => false to repl.alter_mview()."));
 	log_remove(id);
 	triggers_remove(&capture_triggers, id, master);
 	PG_RETURN_VOID();

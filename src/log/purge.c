@@ -188,7 +188,9 @@ purge(int32 id)
 
 	/* The log may have been dropped before we got the locks. */
 	if (locked == LOG_SEGMENTS && log_by_id(id, &log) &&
-		((bms_is_member(id, grown) && drop_overdue_readers(&log)) || bms_is_member(id, requested)))
+		((bms_is_member(id, grown) &&
+		  (drop_overdue_readers(&log) || log_demand(id).commit_views)) ||
+		 bms_is_member(id, requested)))
 		purge_segments(&log, bms_is_member(id, requested_thorough));
 }
 

@@ -330,6 +330,14 @@ repl_drop_log_reader(PG_FUNCTION_ARGS)
 								" JOIN repl.log_data l ON l.id = n.log WHERE r.name = $1",
 								"t", name))
 		require_relation_owner(DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
+	if (catalog_row("SELECT FROM repl.reader_data r JOIN repl.reader_log_data n ON n.reader = r.id"
+					" WHERE r.name = $1 AND n.at_commit",
+					"t", name))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+			errmsg("log reader \"%s\" is a view that is refreshed on commit", name),
+			errhint(
+				"It holds no changes back. Drop the view, or pass on_commit => false to repl.alter_mview()."));
 	if (!reader_drop(name))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("log reader \"%s\" does not exist", name),

@@ -43,7 +43,7 @@ enum
 	ROW_WIDTH
 };
 
-/* Column numbers in repl.log_data and repl.reader_log_data. */
+/* Column numbers in repl.log_data, repl.reader_log_data and repl.commit_data. */
 #define Anum_log_id 1
 #define Anum_log_master 2
 #define Anum_log_active_segment 3
@@ -51,6 +51,10 @@ enum
 #define Anum_reader_log_log 2
 #define Anum_reader_log_wanted 3
 #define Anum_reader_log_pinned 4
+#define Anum_reader_log_at_commit 5
+#define Anum_commit_log 1
+#define Anum_commit_mview 2
+#define Anum_commit_history 3
 
 typedef struct SegmentScan
 {
@@ -148,12 +152,36 @@ add_columns(Bitmapset *columns, Datum datum)
 	return columns;
 }
 
+/* We do not know which columns such a view needs until it is a reader. */
+static void
+add_commit_views(LogDemand *demand, int32 id, int that_are_readers)
+{
+	Relation rel = table_open(catalog_relation("commit_data"), AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	SysScanDesc scan = scan_catalog(rel, Anum_commit_log, id, snapshot);
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		demand->commit_views = lappend_oid(
+			demand->commit_views, DatumGetObjectId(catalog_column(rel, tuple, Anum_commit_mview)));
+		demand->restored |=
+			DatumGetInt64(catalog_column(rel, tuple, Anum_commit_history)) != site_history();
+	}
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(rel, AccessShareLock);
+	if (list_length(demand->commit_views) > that_are_readers)
+		demand->wanted = demand->pinned = bms_add_range(NULL, 1, MaxHeapAttributeNumber);
+}
+
 /* Counts in readers that are still being added or removed. */
 LogDemand
 log_demand(int32 id)
 {
 	Relation rel = table_open(catalog_relation("reader_log_data"), AccessShareLock);
 	LogDemand demand = {0};
+	int at_commit = 0;
 	SnapshotData dirty;
 	SysScanDesc scan;
 	HeapTuple tuple;
@@ -169,9 +197,12 @@ log_demand(int32 id)
 			add_columns(demand.wanted, catalog_column(rel, tuple, Anum_reader_log_wanted));
 		demand.pinned =
 			add_columns(demand.pinned, catalog_column(rel, tuple, Anum_reader_log_pinned));
+		at_commit += DatumGetBool(catalog_column(rel, tuple, Anum_reader_log_at_commit)) &&
+					 !TransactionIdIsValid(dirty.xmin) && !TransactionIdIsValid(dirty.xmax);
 	}
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
+	add_commit_views(&demand, id, at_commit);
 	return demand;
 }
 

@@ -31,7 +31,9 @@ typedef struct Log
 typedef struct LogDemand
 {
 	List *readers;
-	bool tentative; /* one of them has not committed yet */
+	List *commit_views; /* which a writer is to refresh as it commits */
+	bool restored;		/* one of those has not been since it came from a dump */
+	bool tentative;		/* one of them has not committed yet */
 	Bitmapset *wanted;
 	Bitmapset *pinned; /* always recorded; if one changes, so are all wanted */
 } LogDemand;
@@ -68,6 +70,12 @@ static inline bool
 log_order_precedes(const LogOrder *a, const LogOrder *b)
 {
 	return a->xid == b->xid ? a->part < b->part : a->lsn < b->lsn;
+}
+
+static inline bool
+demand_exists(const LogDemand *demand)
+{
+	return demand->readers != NIL || demand->commit_views != NIL;
 }
 
 extern void log_storage_create(int32 id);

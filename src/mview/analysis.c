@@ -90,6 +90,9 @@ report_missing_logs(Analysis *analysis, const List *tables)
 			: psprintf("table %s has no log", name);
 	initStringInfo(&cure);
 	appendStringInfoString(&cure, "At the master, the table's owner can run:");
+	analysis->lacks_logs = analysis->lacks_only_triggers = true;
+	foreach(cell, tables)
+		analysis->lacks_only_triggers &= log_find(lfirst_oid(cell), &log);
 	foreach(cell, tables)
 		appendStringInfo(&cure, " SELECT repl.create_log(%s);",
 						 quote_literal_cstr(relation_sql_name(lfirst_oid(cell))));

@@ -15,8 +15,10 @@ typedef struct Analysis
 	Query *query;		  /* rewritten */
 	const char *obstacle; /* of the query or of a log; NULL if it can be fast */
 	const char *cure;
-	Shape *shape; /* one table, whose log alone gives the rows */
-	Tree *tree;	  /* anything else, unless the query has an obstacle */
+	bool lacks_logs;		  /* that work, and nothing else */
+	bool lacks_only_triggers; /* the logs are there */
+	Shape *shape;			  /* one table, whose log alone gives the rows */
+	Tree *tree;				  /* anything else, unless the query has an obstacle */
 	RowKey key;
 
 	/* Unless there is an obstacle; one element for each table. */

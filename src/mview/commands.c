@@ -15,6 +15,7 @@
 #include "base/hint.h"
 #include "base/names.h"
 #include "mview/commands.h"
+#include "mview/commit.h"
 #include "mview/definition.h"
 #include "mview/fetch.h"
 #include "mview/guard.h"
@@ -86,8 +87,9 @@ text_is_set(FunctionCallInfo fcinfo, int number)
 static Answer *
 describe(Mview *mview)
 {
-	return fetch_description(mview,
-							 mview->method == METHOD_FAST ? WISH_PREPARATION : WISH_DESCRIPTION);
+	return fetch_description(mview, mview->method == METHOD_FAST && !mview->on_commit
+										? WISH_PREPARATION
+										: WISH_DESCRIPTION);
 }
 
 static Oid
@@ -152,12 +154,12 @@ repl_create_mview(PG_FUNCTION_ARGS)
 	Build build = parse_keyword(text_argument(fcinfo, CREATE_BUILD, "build"), build_names, "build");
 	Mview mview = {.method = parse_keyword(text_argument(fcinfo, CREATE_METHOD, "method"),
 										   method_names, "method"),
-				   .prebuilt = build == BUILD_PREBUILT};
+				   .prebuilt = build == BUILD_PREBUILT,
+				   .on_commit = flag_is_set(fcinfo, CREATE_ON_COMMIT)};
 	Answer *description;
 	List *columns;
 
 	PreventCommandIfReadOnly("repl.create_mview()");
-	refuse_unsupported(flag_is_set(fcinfo, CREATE_ON_COMMIT), "on_commit");
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_UPDATABLE), "updatable");
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_REWRITE), "rewrite");
 	if (mview.prebuilt &&
@@ -168,6 +170,7 @@ repl_create_mview(PG_FUNCTION_ARGS)
 
 	name_view(&mview, name);
 	definition_set(&mview, text_argument(fcinfo, CREATE_QUERY, "query"));
+	commit_view_check(&mview, optional_text_argument(fcinfo, CREATE_SCHEDULE));
 	description = describe(&mview);
 	columns = mview_column_definitions(&mview, description);
 	mview.query_columns = layout_names(description->layout);
@@ -181,6 +184,8 @@ repl_create_mview(PG_FUNCTION_ARGS)
 		&mview, optional_text_argument(fcinfo, CREATE_SCHEDULE),
 		PG_ARGISNULL(CREATE_NEXT_DATE) ? NULL : &(TimestampTz){PG_GETARG_INT64(CREATE_NEXT_DATE)});
 	triggers_install(&guard_triggers, mview.id, mview.relid);
+	if (mview.on_commit)
+		commit_view_subscribe(&mview, true);
 	if (build == BUILD_IMMEDIATE)
 		refresh_completely(&mview, RELOAD_NEW_TABLE);
 	else if (build == BUILD_DEFERRED)
@@ -202,6 +207,7 @@ replace_query(Mview *mview, const char *query)
 	List *columns;
 
 	definition_set(mview, query);
+	commit_view_check(mview, NULL);
 	if (!before.link != !mview->link || (before.link && strcmp(before.link, mview->link) != 0))
 	{
 		mview_leave_master(&before);
@@ -218,6 +224,34 @@ replace_query(Mview *mview, const char *query)
 	identity_restore(saved);
 }
 
+static char *
+schedule_after(FunctionCallInfo fcinfo, const Mview *mview)
+{
+	CatalogRow row = catalog_row(
+		"SELECT j.schedule FROM repl.mview_data m JOIN repl.job_data j USING (job) WHERE m.id = $1",
+		"i", mview->id);
+
+	return !PG_ARGISNULL(ALTER_SCHEDULE) ? optional_text_argument(fcinfo, ALTER_SCHEDULE)
+		   : row						 ? row_text(row, 0)
+										 : NULL;
+}
+
+/* Returns whether the view needs a new position for it. */
+static bool
+switch_on_commit(Mview *mview, bool was_on_commit, bool has_new_query)
+{
+	if (was_on_commit != mview->on_commit)
+	{
+		mview_leave_master(mview);
+		mview_save(mview);
+	}
+	if (mview->on_commit && (has_new_query || !was_on_commit))
+		commit_view_subscribe(mview, true);
+	else if (was_on_commit && !mview->on_commit)
+		commit_view_unsubscribe(mview);
+	return was_on_commit != mview->on_commit && mview->populated && mview_follows_log(mview);
+}
+
 Datum
 repl_alter_mview(PG_FUNCTION_ARGS)
 {
@@ -225,17 +259,22 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 	char *query = optional_text_argument(fcinfo, ALTER_QUERY);
 	Mview *mview;
 	bool followed;
+	bool was_on_commit;
 
 	PreventCommandIfReadOnly("repl.alter_mview()");
-	refuse_unsupported(flag_is_set(fcinfo, ALTER_ON_COMMIT), "on_commit");
 	refuse_unsupported(flag_is_set(fcinfo, ALTER_REWRITE), "rewrite");
 	refuse_unsupported(flag_is_set(fcinfo, ALTER_CONSIDER_FRESH), "consider_fresh");
 
-	mview = mview_lock(linitial_oid(relations_named(fcinfo, 0, "name", false)),
-					   query ? AccessExclusiveLock : RowExclusiveLock);
+	mview = mview_lookup(linitial_oid(relations_named(fcinfo, 0, "name", false)));
+	commit_view_lock_masters(mview);
+	mview = mview_lock(mview->relid, query ? AccessExclusiveLock : RowExclusiveLock);
+	was_on_commit = mview->on_commit;
 	followed = mview->position != NULL;
 	if (method)
 		mview->method = parse_keyword(method, method_names, "method");
+	if (!PG_ARGISNULL(ALTER_ON_COMMIT))
+		mview->on_commit = PG_GETARG_BOOL(ALTER_ON_COMMIT);
+	commit_view_check(mview, schedule_after(fcinfo, mview));
 	if (!mview_follows_log(mview))
 		mview_leave_master(mview);
 	if (query)
@@ -247,7 +286,8 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 		mview_set_schedule(mview, optional_text_argument(fcinfo, ALTER_SCHEDULE), NULL);
 
 	/* Without a position, a view that must be fast could not be refreshed. */
-	if (query || (method && mview->method == METHOD_FAST && mview->populated && !followed))
+	if (switch_on_commit(mview, was_on_commit, query != NULL) || query ||
+		(method && mview->method == METHOD_FAST && mview->populated && !followed))
 		refresh_completely(mview, RELOAD_NONE);
 	PG_RETURN_VOID();
 }
@@ -257,6 +297,7 @@ void
 mview_forget(Mview *mview)
 {
 	mview_leave_master(mview);
+	commit_view_unsubscribe(mview);
 	mview_set_schedule(mview, NULL, NULL);
 	mview_delete(mview);
 	definition_drop(mview);

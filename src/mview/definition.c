@@ -147,10 +147,17 @@ stored_query_name(const Mview *mview)
 	return psprintf("query_%d", mview->id);
 }
 
+/* InvalidOid if there is none. */
+Oid
+definition_stored_query(const Mview *mview)
+{
+	return catalog_find_relation(stored_query_name(mview));
+}
+
 void
 definition_drop(const Mview *mview)
 {
-	if (OidIsValid(catalog_find_relation(stored_query_name(mview))))
+	if (OidIsValid(definition_stored_query(mview)))
 		catalog_command("DROP VIEW repl.%s", stored_query_name(mview));
 }
 
@@ -186,7 +193,7 @@ definition_store(Mview *mview)
 bool
 definition_is_lost(const Mview *mview)
 {
-	return mview->link == NULL && !OidIsValid(catalog_find_relation(stored_query_name(mview)));
+	return mview->link == NULL && !OidIsValid(definition_stored_query(mview));
 }
 
 /* A copy, not rewritten. */
@@ -197,7 +204,7 @@ definition_local_query(const Mview *mview)
 
 	if (query == NULL)
 	{
-		Oid relid = catalog_find_relation(stored_query_name(mview));
+		Oid relid = definition_stored_query(mview);
 		Relation view = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
 
 		if (view == NULL)
@@ -241,7 +248,7 @@ definition_relations_read(const Mview *mview)
 					  " SELECT DISTINCT family.relid FROM used, LATERAL ("
 					  "  SELECT used.relid UNION SELECT pg_partition_ancestors(used.relid)"
 					  "  UNION SELECT (pg_partition_tree(used.relid)).relid) family (relid)",
-					  "o", catalog_find_relation(stored_query_name(mview))));
+					  "o", definition_stored_query(mview)));
 }
 
 /* The materialized views among those. */

@@ -9,6 +9,7 @@
 
 extern void definition_set(Mview *mview, const char *sql);
 extern void definition_store(Mview *mview);
+extern Oid definition_stored_query(const Mview *mview);
 extern void definition_drop(const Mview *mview);
 extern bool definition_is_lost(const Mview *mview);
 extern Query *definition_local_query(const Mview *mview);

@@ -56,7 +56,7 @@ view_to_explain(FunctionCallInfo fcinfo)
 Datum
 repl_explain_mview(PG_FUNCTION_ARGS)
 {
-	static const char *const unsupported[] = {"on_commit", "updatable", "rewrite"};
+	static const char *const unsupported[] = {"updatable", "rewrite"};
 	ReturnSetInfo *set = (ReturnSetInfo *) fcinfo->resultinfo;
 	Mview *mview = view_to_explain(fcinfo);
 	Answer *description = fetch_description(mview, WISH_DESCRIPTION);
@@ -68,6 +68,10 @@ repl_explain_mview(PG_FUNCTION_ARGS)
 					   : "the query runs in this database");
 	add_capability(set, "fast", description->can_be_fast,
 				   description->note ? description->note : "");
+	add_capability(set, "on_commit", mview->link == NULL && description->can_be_fast,
+				   mview->link				  ? "the query is remote. Use schedule => 'continuous'."
+				   : description->can_be_fast ? "each writer applies its own changes as it commits"
+											  : "that needs a fast refresh");
 	for (int i = 0; i < (int) lengthof(unsupported); i++)
 		add_capability(set, unsupported[i], false, "not supported in this release");
 	return (Datum) 0;

@@ -30,14 +30,15 @@ typedef struct DescriptionSink
 Request
 mview_request(const Mview *mview, Wish wish, bool follow)
 {
-	return (Request){.wish = wish,
-					 .query = mview->link ? definition_remote_query(mview) : NULL,
-					 .time_zone = mview->time_zone,
-					 .date_style = mview->date_style,
-					 .follow = follow,
-					 .reader = {mview_reader_name(mview), site_name(), mview->label},
-					 .rows = mview->row_count,
-					 .token = mview->position};
+	return (Request){
+		.wish = wish,
+		.query = mview->link ? definition_remote_query(mview) : NULL,
+		.time_zone = mview->time_zone,
+		.date_style = mview->date_style,
+		.follow = follow,
+		.reader = {mview_reader_name(mview), site_name(), mview->label, mview->on_commit},
+		.rows = mview->row_count,
+		.token = mview->position};
 }
 
 static void
@@ -70,6 +71,14 @@ end_turn(const Turn *turn)
 	identity_restore(turn->identity);
 }
 
+/* Whether a refresh at commit has left nothing to record. */
+bool
+fetch_kept_position(const Fetch *fetch)
+{
+	return fetch->request.keeps_position && fetch->mview->position &&
+		   memcmp(fetch->mview->position, fetch->request.token, sizeof(pg_uuid_t)) == 0;
+}
+
 /* Notes who holds the view's position.  Returns whether the master is to be told of it. */
 static bool
 needs_confirmation(const Fetch *fetch)
@@ -77,7 +86,7 @@ needs_confirmation(const Fetch *fetch)
 	Mview *mview = fetch->mview;
 	bool was_reader = mview->reads_as != NULL;
 
-	if (!fetch->request.follow)
+	if (!fetch->request.follow || fetch_kept_position(fetch))
 		return false;
 	mview->reads_as = mview->position ? GetUserNameFromId(mview->owner, false) : NULL;
 	return was_reader || mview->position;
@@ -96,8 +105,10 @@ fetch_local(const List *fetches)
 		Fetch *fetch = lfirst(cell);
 
 		begin_turn(&turn, fetch->mview);
-		sources = lappend(sources, source_prepare(definition_local_query(fetch->mview),
-												  &fetch->request, GetDatabaseEncoding()));
+		sources =
+			lappend(sources, source_prepare(fetch->query ? fetch->query
+														 : definition_local_query(fetch->mview),
+											&fetch->request, GetDatabaseEncoding()));
 		end_turn(&turn);
 	}
 	snapshot = sources_snapshot(sources);

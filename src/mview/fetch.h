@@ -13,11 +13,13 @@ typedef struct Fetch
 {
 	Mview *mview;
 	Request request;
-	Sink *sink; /* called as the view's owner; it keeps mview->position up to date */
+	Sink *sink;	  /* called as the view's owner; it keeps mview->position up to date */
+	Query *query; /* a local view's, if it is at hand */
 } Fetch;
 
 /* fetch.c */
 extern Request mview_request(const Mview *mview, Wish wish, bool follow);
+extern bool fetch_kept_position(const Fetch *fetch);
 extern void fetch_all(const List *fetches);
 extern Answer *fetch_description(Mview *mview, Wish wish);
 extern void mview_leave_master(Mview *mview);

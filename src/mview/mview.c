@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -15,12 +16,14 @@
 #include "base/hint.h"
 #include "base/names.h"
 #include "base/site.h"
+#include "base/triggers.h"
+#include "mview/commit.h"
 #include "mview/mview.h"
 
 #define SELECT_MVIEW                                                                               \
 	"SELECT id, mview, method, prebuilt, query, link, remote_query, search_path, time_zone,"       \
 	" query_columns, table_columns, key_index, position, reads_as::text,"                          \
-	" last_refresh, date_style, row_count, history FROM repl.mview_data m"
+	" last_refresh, date_style, row_count, history, on_commit FROM repl.mview_data m"
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
 List *mviews_being_refreshed = NIL;
@@ -34,6 +37,7 @@ mview_from_row(CatalogRow row)
 					 .relid = DatumGetObjectId(row[1].value),
 					 .method = parse_keyword(row_text(row, 2), method_names, "method"),
 					 .prebuilt = DatumGetBool(row[3].value),
+					 .on_commit = DatumGetBool(row[18].value),
 					 .query = row_text(row, 4),
 					 .link = row_text(row, 5),
 					 .remote_query = row_text(row, 6),
@@ -86,10 +90,16 @@ mview_lookup(Oid relid)
 	return mview;
 }
 
-/*
- * The same, but keeping other refreshes and changes out until we commit,
- * with locks that hinder neither readers nor vacuum.  A snapshot from before the latest refresh
- * gets a serialization failure.
+/* Keeps other refreshes and changes out until we commit, but neither readers nor vacuum. */
+void
+mview_lock_out_others(Oid relid, LOCKMODE lockmode)
+{
+	/* Before the table, on which the holder may yet need a stronger lock. */
+	LockDatabaseObject(catalog_relation("mview_data"), relid, 0, ExclusiveLock);
+	LockRelationOid(relid, lockmode);
+}
+
+/* Looks it up, so locked.  A snapshot from before the latest refresh gets a serialization failure.
  */
 Mview *
 mview_lock(Oid relid, LOCKMODE lockmode)
@@ -104,9 +114,7 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 				errmsg("materialized view %s is being refreshed by this statement", name),
 				errhint("Do not refresh or change a view from its own triggers or query."));
 
-	/* Before the table, on which the holder may yet need a stronger lock. */
-	LockDatabaseObject(catalog_relation("mview_data"), relid, 0, ExclusiveLock);
-	LockRelationOid(relid, lockmode);
+	mview_lock_out_others(relid, lockmode);
 	if (get_rel_name(relid) == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("materialized view %s was dropped", name));
@@ -155,11 +163,12 @@ mview_save(const Mview *mview)
 	catalog_query(
 		"UPDATE repl.mview_data SET method = $2, query = $3, link = $4, remote_query = $5,"
 		" search_path = $6, time_zone = $7, query_columns = $8, table_columns = $9,"
-		" key_index = $10, position = $11, reads_as = $12, date_style = $13 WHERE id = $1",
-		"ittttttTTtutt", mview->id, method_names[mview->method], mview->query, mview->link,
+		" key_index = $10, position = $11, reads_as = $12, date_style = $13, on_commit = $14 WHERE id = $1",
+		"ittttttTTtuttb", mview->id, method_names[mview->method], mview->query, mview->link,
 		mview->remote_query, mview->search_path, mview->time_zone, mview->query_columns,
-		mview->table_columns, mview->key_index, mview->position, mview->reads_as,
-		mview->date_style);
+		mview->table_columns, mview->key_index, mview->position, mview->reads_as, mview->date_style,
+		mview->on_commit);
+	commit_view_changed(mview);
 }
 
 void
@@ -182,6 +191,18 @@ bool
 mview_follows_log(const Mview *mview)
 {
 	return mview->method == METHOD_FAST || mview->method == METHOD_FORCE;
+}
+
+/* Whether all of its table survives a crash. */
+bool
+mview_is_logged(const Mview *mview)
+{
+	ListCell *cell;
+
+	foreach(cell, partition_tree(mview->relid, NoLock))
+		if (get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_PERMANENT)
+			return false;
+	return true;
 }
 
 /* For all code of the user's: the query, index expressions, constraints, triggers. */

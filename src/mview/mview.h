@@ -32,6 +32,7 @@ typedef struct Mview
 	const char *label; /* for messages */
 	Method method;
 	bool prebuilt;
+	bool on_commit;
 	const char *query;
 	const char *link;
 	const char *remote_query;
@@ -55,6 +56,7 @@ extern List *mviews_being_refreshed;
 
 extern Mview *mview_find(Oid relid);
 extern Mview *mview_lookup(Oid relid);
+extern void mview_lock_out_others(Oid relid, LOCKMODE lockmode);
 extern Mview *mview_lock(Oid relid, LOCKMODE lockmode);
 extern List *mviews_without_table(void);
 extern void mview_insert(Mview *mview);
@@ -62,6 +64,7 @@ extern void mview_save(const Mview *mview);
 extern void mview_delete(const Mview *mview);
 extern char *mview_reader_name(const Mview *mview);
 extern bool mview_follows_log(const Mview *mview);
+extern bool mview_is_logged(const Mview *mview);
 extern SavedIdentity mview_assume_owner(const Mview *mview);
 
 #endif

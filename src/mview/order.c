@@ -69,22 +69,30 @@ mviews_in_dependency_order(const List *relids, bool nested)
 static const char *
 staleness(const Mview *mview)
 {
-	CatalogRow row;
+	List *rows;
+	bool stale = false;
+	ListCell *cell;
 	Log log;
 
 	if ((!mview->populated && !mview->prebuilt) || definition_is_lost(mview))
 		return "unusable";
 	if (mview->link)
 		return "undefined";
-	row = catalog_row(
+	rows = catalog_query(
 		"SELECT n.log, r.owner FROM repl.position_data p JOIN repl.reader_log_data n USING (reader)"
 		" JOIN repl.reader_data r ON r.id = reader WHERE p.token = $1",
 		"u", mview->position);
-	if (row == NULL || !log_by_id(DatumGetInt32(row[0].value), &log) ||
-		!triggers_intact(&capture_triggers, log.id, log.master))
+	if (rows == NIL)
 		return "unknown";
-	return buffer_has_records(&log) ||
-				   position_is_behind(mview->position, DatumGetObjectId(row[1].value))
+	foreach(cell, rows)
+	{
+		if (!log_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value), &log) ||
+			!triggers_intact(&capture_triggers, log.id, log.master))
+			return "unknown";
+		stale |= buffer_has_records(&log);
+	}
+	return stale || position_is_behind(mview->position,
+									   DatumGetObjectId(((CatalogRow) linitial(rows))[1].value))
 			   ? "stale"
 			   : "fresh";
 }

@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -17,6 +17,7 @@
 #include "base/hint.h"
 #include "base/names.h"
 #include "base/site.h"
+#include "mview/commit.h"
 #include "mview/fetch.h"
 #include "mview/guard.h"
 #include "mview/progress.h"
@@ -46,8 +47,6 @@ typedef struct Refresh
 static const char *
 reason_to_distrust(const Mview *mview)
 {
-	ListCell *cell;
-
 	if (!triggers_intact(&guard_triggers, mview->id, mview->relid))
 	{
 		if (mview->restored && MyBackendType == B_BG_WORKER)
@@ -60,9 +59,8 @@ reason_to_distrust(const Mview *mview)
 	}
 	if (!mview->populated)
 		return "this is the view's first refresh";
-	foreach(cell, partition_tree(mview->relid, NoLock))
-		if (get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_PERMANENT)
-			return "the view is unlogged, and so can lose rows unnoticed";
+	if (!mview_is_logged(mview))
+		return "the view is unlogged, and so can lose rows unnoticed";
 	if (!mview_follows_log(mview))
 		return "a view whose method is complete does not read the log";
 	if (mview->reads_as && !mview->position)
@@ -143,6 +141,11 @@ record_refresh(const Refresh *refresh)
 		TIMESTAMPTZOID, TimestampTzGetDatum(refresh->started), INTERVALOID, refresh->duration,
 		method_used(refresh), counts.inserted, counts.updated, counts.deleted, refresh->reason,
 		mview->row_count, site_history(), HISTORY_LENGTH);
+	if (mview->on_commit && mview->restored)
+		catalog_query("UPDATE repl.commit_data SET history = $2 WHERE mview = $1", "ol",
+					  mview->relid, site_history());
+	if (mview->on_commit)
+		commit_view_changed(mview);
 }
 
 static void
@@ -202,7 +205,8 @@ run_refreshes(const List *refreshes)
 
 		if (refresh->reason == NULL)
 			refresh->reason = refresh->receiver.answer.note;
-		record_refresh(refresh);
+		if (!fetch_kept_position(&refresh->fetch))
+			record_refresh(refresh);
 	}
 }
 
@@ -211,6 +215,22 @@ void
 refresh_completely(Mview *mview, Reload reload)
 {
 	run_refreshes(list_make1(plan_refresh(mview, METHOD_COMPLETE, reload)));
+}
+
+/* Likewise.  A caller that knows the view to be sound gives its request and query. */
+void
+refresh_at_commit(Mview *mview, const Request *request, Query *query)
+{
+	Refresh *refresh =
+		request ? palloc0(sizeof(Refresh)) : plan_refresh(mview, METHOD_FORCE, RELOAD_NONE);
+
+	if (request)
+	{
+		refresh->fetch = (Fetch){mview, *request, &refresh->receiver.sink, query};
+		receiver_init(&refresh->receiver, mview, RELOAD_NONE);
+	}
+	run_refreshes(list_make1(refresh));
+	CommandCounterIncrement();
 }
 
 /* A word for all views, or a letter each; those without a letter get their own method. */

@@ -11,6 +11,7 @@
 extern void refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method,
 						  bool atomic, bool nested);
 extern void refresh_completely(Mview *mview, Reload reload);
+extern void refresh_at_commit(Mview *mview, const Request *request, Query *query);
 
 /* order.c */
 extern List *mviews_in_dependency_order(const List *relids, bool nested);

@@ -1,0 +1,23 @@
+/*
+ * commit.h
+ *		Views that each writer brings up to date as it commits.
+ */
+#ifndef REPL_MVIEW_COMMIT_H
+#define REPL_MVIEW_COMMIT_H
+
+#include "access/xact.h"
+
+#include "mview/mview.h"
+
+/* commit.c */
+extern void commit_views_at_xact(XactEvent event);
+extern void commit_view_recheck(Oid relid);
+extern void commit_view_changed(const Mview *mview);
+
+/* subscribe.c */
+extern void commit_view_check(const Mview *mview, const char *schedule);
+extern void commit_view_lock_masters(const Mview *mview);
+extern void commit_view_subscribe(Mview *mview, bool mend);
+extern void commit_view_unsubscribe(const Mview *mview);
+
+#endif
