@@ -17,18 +17,24 @@ use Bench::Server;
 use Bench::Workload::Catchup;
 use Bench::Workload::Continuous;
 use Bench::Workload::Copy;
+use Bench::Workload::Force;
 use Bench::Workload::Jobs;
 use Bench::Workload::Latency;
 use Bench::Workload::Memory;
+use Bench::Workload::Tpch;
+use Bench::Workload::Views;
+use Bench::Workload::Wire;
 use Bench::Workload::Writers;
 use Getopt::Long qw(GetOptions);
 use List::Util   qw(pairs);
 
 my @workloads = pairs(
-    Bench::Workload::Catchup::workloads(), Bench::Workload::Copy::workloads(),
-    Bench::Workload::Writers::workloads(), Bench::Workload::Latency::workloads(),
-    Bench::Workload::Memory::workloads(),  Bench::Workload::Jobs::workloads(),
-    Bench::Workload::Continuous::workloads(),
+    Bench::Workload::Catchup::workloads(),    Bench::Workload::Copy::workloads(),
+    Bench::Workload::Writers::workloads(),    Bench::Workload::Latency::workloads(),
+    Bench::Workload::Memory::workloads(),     Bench::Workload::Jobs::workloads(),
+    Bench::Workload::Continuous::workloads(), Bench::Workload::Views::workloads(),
+    Bench::Workload::Tpch::workloads(),       Bench::Workload::Force::workloads(),
+    Bench::Workload::Wire::workloads(),
 );
 
 # A word names a workload, or every workload that has it before the slash.

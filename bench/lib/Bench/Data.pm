@@ -35,8 +35,8 @@ sub run_pgbench ($db, $transactions, $seed) {
     return _pgbench($db, '-t', $transactions / $CLIENTS, "--random-seed=$seed");
 }
 
-sub run_pgbench_for ($db, $seconds) {
-    return _pgbench($db, '-T', $seconds);
+sub run_pgbench_for ($db, $seconds, @options) {
+    return _pgbench($db, '-T', $seconds, @options);
 }
 
 # Changes every nth account, other ones in each run.  Returns seconds.

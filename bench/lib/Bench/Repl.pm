@@ -7,7 +7,10 @@ use experimental qw(signatures);
 
 use Exporter qw(import);
 
-our @EXPORT_OK = qw(create_link create_logs create_view refresh refresh_statement check_method);
+our @EXPORT_OK = qw(
+  create_link create_logs create_view define_view can_be_fast
+  refresh force_refresh refresh_statement check_method
+);
 
 sub _install ($db) {
     $db->query('CREATE EXTENSION IF NOT EXISTS repl');
@@ -27,9 +30,19 @@ sub create_logs ($db, @tables) {
     return;
 }
 
+# Options are further arguments of create_mview, as SQL.  Returns seconds.
+sub define_view ($db, $name, $query, $method, @options) {
+    my $arguments = join ', ', "'$name'", "\$query\$$query\$query\$", "'$method'", @options;
+    return $db->seconds("SELECT repl.create_mview($arguments)");
+}
+
 # Copies the whole of "table" or "table@hq".  Returns seconds.
 sub create_view ($db, $name, $source) {
-    return $db->seconds("SELECT repl.create_mview('$name', 'SELECT * FROM $source', 'fast')");
+    return define_view($db, $name, "SELECT * FROM $source", 'fast');
+}
+
+sub can_be_fast ($db, $view) {
+    return $db->query("SELECT possible FROM repl.explain_mview('$view') WHERE capability = 'fast'") eq 't';
 }
 
 sub refresh_statement ($method, @views) {
@@ -47,6 +60,11 @@ sub refresh ($db, $method, @views) {
     my ($seconds, @rows) = $db->run(refresh_statement($method, @views));
     check_method($method, scalar @views, @rows);
     return $seconds;
+}
+
+# Returns seconds, and the method that was chosen.
+sub force_refresh ($db, $view) {
+    return $db->run(refresh_statement('force', $view));
 }
 
 1;

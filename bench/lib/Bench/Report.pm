@@ -8,18 +8,18 @@ use experimental qw(signatures);
 use Exporter qw(import);
 use POSIX    qw(ceil);
 
-our @EXPORT_OK = qw(medians percentile print_heading report skip thousands);
+our @EXPORT_OK = qw(median medians percentile print_heading report skip thousands);
 
 my $LINE = "%-17s %-31s %10s %10s  %-24s %13s %11s  %s";
 
-sub _median (@values) {
+sub median (@values) {
     @values = sort { $a <=> $b } @values;
     return ($values[ $#values / 2 ] + $values[ @values / 2 ]) / 2;
 }
 
 # The 50th is the median; any other is one of the values, by nearest rank.
 sub percentile ($percent, @values) {
-    return _median(@values) if $percent == 50;
+    return median(@values) if $percent == 50;
     @values = sort { $a <=> $b } @values;
     return $values[ ceil(@values * $percent / 100) - 1 ];
 }
@@ -34,7 +34,7 @@ sub medians ($runs, @contenders) {
             push @{ $results[$i] }, $contenders[$i]->($run);
         }
     }
-    return map { _median(@{$_}) } @results;
+    return map { median(@{$_}) } @results;
 }
 
 sub thousands ($number) {

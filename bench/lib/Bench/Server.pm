@@ -50,6 +50,10 @@ sub preload ($self, @libraries) {
     return;
 }
 
+sub has_extension ($self, $name) {
+    return $self->session('postgres')->query("SELECT 1 FROM pg_available_extensions WHERE name = '$name'");
+}
+
 # Runs a program and returns all that it printed; dies if it fails.
 sub output_of (@command) {
     open my $pipe, '-|', 'sh', '-c', 'exec "$@" 2>&1', 'sh', @command or die "$command[0]: $!\n";

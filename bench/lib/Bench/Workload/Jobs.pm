@@ -124,15 +124,11 @@ sub _lateness ($bench) {
     return _report_delays($bench, 'repeating job', _repeating_delays($bench, _database($bench)));
 }
 
-sub _has_pg_cron ($server) {
-    return $server->session('postgres')->query(q{SELECT 1 FROM pg_available_extensions WHERE name = 'pg_cron'});
-}
-
 # pg_cron can only start jobs together, on the minute.  Ours get the same
 # pattern a second later.
 sub _cron ($bench) {
     my $server = $bench->{branch};
-    return skip($bench, 'pg_cron is not installed for this PostgreSQL') if !_has_pg_cron($server);
+    return skip($bench, 'pg_cron is not installed for this PostgreSQL') if !$server->has_extension('pg_cron');
     $bench->{master}->preload('repl');
     $server->preload(qw(repl pg_cron));
 
