@@ -86,7 +86,8 @@ advise_lookup(List **commands, const Op *op, const List *columns)
 		return;
 	}
 	foreach(cell, columns)
-		values = lappend(values, list_nth(query_outputs(op->query), lfirst_int(cell)));
+		if (op->kind != OP_GROUPED || lfirst_int(cell) < op->nkeys)
+			values = lappend(values, list_nth(query_outputs(op->query), lfirst_int(cell)));
 	foreach(cell, op->inputs)
 		advise_lookup(commands, lfirst(cell),
 					  op->query->setOperations

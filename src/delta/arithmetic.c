@@ -6,8 +6,10 @@
  */
 #include "postgres.h"
 
+#include "access/nbtree.h"
 #include "access/transam.h"
 #include "catalog/pg_aggregate.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -146,6 +148,58 @@ plan_finisher(Totals *totals, Aggref *call, Finisher *finisher)
 	return true;
 }
 
+static bool
+has_one_form(const Node *column)
+{
+	TypeCacheEntry *type = lookup_type_cache(exprType(column), TYPECACHE_BTREE_OPFAMILY);
+
+	return (exprType(column) == NUMERICOID && exprTypmod(column) >= 0) ||
+		   OidIsValid(get_opfamily_proc(type->btree_opf, type->btree_opintype, type->btree_opintype,
+										BTEQUALIMAGE_PROC));
+}
+
+/*
+ * Equal values can look different, as 1.0 and 1.00 do, and a group must show the form of
+ * one of its rows.  The sum of a hash of their text tells whether they all have its own.
+ */
+static void
+add_form_parts(Totals *totals)
+{
+	totals->forms = palloc(totals->ngroups * sizeof(int));
+	for (int i = 0; i < totals->ngroups; i++)
+	{
+		CoerceViaIO *as_text = makeNode(CoerceViaIO);
+
+		as_text->arg = list_nth_node(TargetEntry, totals->query->targetList, i)->expr;
+		as_text->resulttype = TEXTOID;
+		as_text->resultcollid = C_COLLATION_OID;
+		totals->forms[i] =
+			has_one_form((Node *) as_text->arg)
+				? NO_PART
+				: add_sum(totals,
+						  (Node *) makeFuncExpr(F_HASHTEXT, INT4OID, list_make1(as_text),
+												InvalidOid, C_COLLATION_OID, COERCE_EXPLICIT_CALL),
+						  NULL);
+	}
+}
+
+static bool
+all_rows_have_its_form(const Totals *totals, const GroupParts *group, int column)
+{
+	Oid output;
+	bool varlena;
+	Datum hash;
+
+	if (totals->forms[column] == NO_PART || group->nulls[column])
+		return true;
+	getTypeOutputInfo(totals->codecs[column].type, &output, &varlena);
+	hash = DirectFunctionCall1Coll(
+		hashtext, C_COLLATION_OID,
+		CStringGetTextDatum(OidOutputFunctionCall(output, group->values[column])));
+	return DatumGetInt64(group->values[totals->forms[column]]) ==
+		   group_rows(totals, group) * DatumGetInt32(hash);
+}
+
 /* Groups are sorted to be merged, hashed to be found, and encoded to be kept. */
 static bool
 prepare_columns(Totals *totals)
@@ -196,6 +250,7 @@ totals_of_op(const Op *op)
 						   llast(totals->finishers)))
 			return NULL;
 	}
+	add_form_parts(totals);
 	return prepare_columns(totals) ? totals : NULL;
 }
 
@@ -267,6 +322,7 @@ void
 group_add(const Totals *totals, GroupParts *group, const Datum *values, const bool *nulls,
 		  int64 weight)
 {
+	group->lost_rows |= weight < 0;
 	for (int i = totals->ngroups; i < totals->width; i++)
 	{
 		Part *part = list_nth(totals->parts, i - totals->ngroups);
@@ -298,6 +354,9 @@ group_is_known(const Totals *totals, const GroupParts *group)
 		if (!group->lost_extremes[i].isnull &&
 			(group->nulls[i] || !beats(list_nth(totals->parts, i - totals->ngroups),
 									   group->values[i], group->lost_extremes[i].value)))
+			return false;
+	for (int i = 0; group->lost_rows && i < totals->ngroups; i++)
+		if (!all_rows_have_its_form(totals, group, i))
 			return false;
 	return !group->lost_infinity;
 }

@@ -175,6 +175,18 @@ query_of_entry(RangeTblEntry *entry)
 	return query;
 }
 
+/* The same, for clauses that refer to its columns by their numbers. */
+Query *
+sortable_query_of_entry(RangeTblEntry *entry)
+{
+	Query *query = query_of_entry(entry);
+	ListCell *cell;
+
+	foreach(cell, query->targetList)
+		lfirst_node(TargetEntry, cell)->ressortgroupref = lfirst_node(TargetEntry, cell)->resno;
+	return query;
+}
+
 List *
 query_outputs(const Query *query)
 {

@@ -47,6 +47,7 @@ extern TargetEntry *query_add_output(Query *query, void *expression);
 extern void query_add_outputs(Query *query, const List *expressions);
 extern void query_add_condition(Query *query, void *condition);
 extern Query *query_of_entry(RangeTblEntry *entry);
+extern Query *sortable_query_of_entry(RangeTblEntry *entry);
 extern List *query_outputs(const Query *query);
 extern TupleDesc weighted_desc(const List *values, bool add_weight);
 extern void query_fence(Query *query);

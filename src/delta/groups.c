@@ -87,19 +87,41 @@ lower(Node *node, Lowering *lowering)
 	return (Node *) column;
 }
 
+/* CASE WHEN filter THEN value END */
+static Node *
+only_if(Expr *filter, Node *value)
+{
+	CaseExpr *choice = makeNode(CaseExpr);
+	CaseWhen *when = makeNode(CaseWhen);
+
+	when->expr = copyObject(filter);
+	when->result = (Expr *) value;
+	choice->casetype = exprType(value);
+	choice->casecollid = exprCollation(value);
+	choice->args = list_make1(when);
+	choice->defresult = (Expr *) null_like(value);
+	return (Node *) choice;
+}
+
+/* In place.  A call does not compute its arguments for rows that fail its filter. */
 static List *
-lower_arguments(List *arguments, List **columns)
+lower_arguments(List *arguments, Expr *filter, List **columns)
 {
 	ListCell *cell;
 
 	foreach(cell, arguments)
 	{
-		void **value = IsA(lfirst(cell), TargetEntry)
-						   ? (void **) &lfirst_node(TargetEntry, cell)->expr
-						   : &lfirst(cell);
+		TargetEntry *target = IsA(lfirst(cell), TargetEntry) ? lfirst(cell) : NULL;
+		Node *value = target ? (Node *) target->expr : lfirst(cell);
 
-		if (!IsA(*value, Const))
-			*value = column_for(columns, *value);
+		if (IsA(value, Const))
+			continue;
+		value = (Node *) column_for(columns,
+									filter && !IsA(value, Var) ? only_if(filter, value) : value);
+		if (target)
+			target->expr = (Expr *) value;
+		else
+			lfirst(cell) = value;
 	}
 	return arguments;
 }
@@ -209,8 +231,8 @@ lower_calls(Grouping *grouping)
 
 		if (call)
 		{
-			call->args = lower_arguments(call->args, &grouping->inputs);
-			call->aggdirectargs = lower_arguments(call->aggdirectargs, &grouping->inputs);
+			call->args = lower_arguments(call->args, call->aggfilter, &grouping->inputs);
+			call->aggdirectargs = lower_arguments(call->aggdirectargs, NULL, &grouping->inputs);
 			call->aggfilter = lower_filter(call->aggfilter, &grouping->inputs);
 		}
 		else if (!IsA(value, GroupingFunc))
@@ -317,6 +339,8 @@ lower_grouping(Tree *tree, Query *query)
 		(void) column_for(&lowering.columns,
 						  get_sortgroupclause_expr(lfirst(cell), query->targetList));
 	grouping.nkeys = list_length(lowering.columns);
+	if (query->groupingSets && grouping.nkeys < list_length(query->groupClause))
+		tree_obstruct(tree, "grouping sets that name one expression by two positions");
 	outputs = (List *) lower((Node *) query->targetList, &lowering);
 	having = lower(query->havingQual, &lowering);
 	grouping.wanted = lowering.columns;
@@ -345,17 +369,6 @@ lower_clauses(const List *clauses, List *target_list, List **columns)
 	return lowered;
 }
 
-static Query *
-query_showing_input(Op *input)
-{
-	Query *query = query_of_entry(op_entry(input, READ_INHERITED));
-	ListCell *cell;
-
-	foreach(cell, query->targetList)
-		lfirst_node(TargetEntry, cell)->ressortgroupref = lfirst_node(TargetEntry, cell)->resno;
-	return query;
-}
-
 static bool
 find_window_calls(Node *node, List **calls)
 {
@@ -376,6 +389,17 @@ windows_in_use(const Query *query, const List *calls)
 			if (lfirst_node(WindowFunc, call)->winref == lfirst_node(WindowClause, cell)->winref)
 				windows = list_append_unique_ptr(windows, lfirst(cell));
 	return copyObject(windows);
+}
+
+/* The planner wants them numbered from 1 without gaps. */
+static Index
+window_number(const List *windows, Index reference)
+{
+	int position = 0;
+
+	while (list_nth_node(WindowClause, windows, position)->winref != reference)
+		position++;
+	return position + 1;
 }
 
 /* The expressions by which all the windows are partitioned. */
@@ -431,14 +455,18 @@ lower_windows(Tree *tree, Query *query)
 	{
 		WindowFunc *call = lfirst(cell);
 
-		call->args = lower_arguments(call->args, &lowering.columns);
+		call->winref = window_number(windows, call->winref);
+		call->args = lower_arguments(call->args, call->aggfilter, &lowering.columns);
 		call->aggfilter = lower_filter(call->aggfilter, &lowering.columns);
 	}
+	foreach(cell, windows)
+		lfirst_node(WindowClause, cell)->winref = foreach_current_index(cell) + 1;
 
 	/* A first pass finds the other columns that must pass through. */
 	(void) lower((Node *) query->targetList, &lowering);
 	lowering.columns = list_difference(lowering.columns, calls);
-	windowed = query_showing_input(from_clause_op(tree, query, lowering.columns));
+	windowed = sortable_query_of_entry(
+		op_entry(from_clause_op(tree, query, lowering.columns), READ_INHERITED));
 	windowed->hasWindowFuncs = true;
 	windowed->windowClause = windows;
 	query_add_outputs(windowed, lowered_calls);
@@ -456,9 +484,9 @@ distinct_on_op(Tree *tree, Query *query)
 	List *distinct = lower_clauses(query->distinctClause, query->targetList, &columns);
 	int nkeys = list_length(columns);
 	List *order = lower_clauses(query->sortClause, query->targetList, &columns);
-	List *outputs = lower_arguments(query_outputs(query), &columns);
+	List *outputs = lower_arguments(query_outputs(query), NULL, &columns);
 	Op *input = from_clause_op(tree, query, columns);
-	Query *first = query_showing_input(input);
+	Query *first = sortable_query_of_entry(op_entry(input, READ_INHERITED));
 
 	first->hasDistinctOn = true;
 	first->distinctClause = distinct;

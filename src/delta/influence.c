@@ -16,6 +16,7 @@
 
 #include "base/compat.h"
 #include "delta/decompose.h"
+#include "delta/stability.h"
 
 typedef struct Finder
 {
@@ -81,7 +82,8 @@ add_correlations(Finder *finder, Influence *influence, const List *conditions, b
 		bool is_equality;
 
 		if (!split_comparison(lfirst(cell), is_own_operand, NULL, &inner, &outer, &is_equality) ||
-			is_equality != equalities || !uses_only_level(outer, finder->depth))
+			is_equality != equalities || !uses_only_level(outer, finder->depth) ||
+			needs_guard(outer, NULL))
 			continue;
 		outer = copyObject(outer);
 		IncrementVarSublevelsUp(outer, -finder->depth, 0);
@@ -117,7 +119,7 @@ add_membership(Finder *finder, Influence *influence, const SubLink *sublink)
 
 		if (!split_comparison(lfirst(cell), has_sublink_parameter, NULL, &inner, &outer,
 							  &is_equality) ||
-			!is_equality)
+			!is_equality || needs_guard(outer, NULL))
 			continue;
 		add_comparison(influence, lfirst(cell), false, replace_sublink_parameters(inner, columns),
 					   copyObject(outer));

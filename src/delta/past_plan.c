@@ -25,10 +25,16 @@
 static get_relation_info_hook_type next_relation_info_hook;
 static set_rel_pathlist_hook_type next_pathlist_hook;
 
-/* A table's entry has no other use for these two fields, and they survive copying. */
+/* For a copy of the table's query. */
 void
-mark_for_past_scan(RangeTblEntry *entry, const Op *table, char *name)
+mark_for_past_scan(Query *query, const Op *table, char *name)
 {
+	RangeTblEntry *entry = linitial(query->rtable);
+
+	/* Without a condition it could become a member of a UNION ALL, which sets its columns. */
+	query_add_condition(query, makeBoolConst(true, false));
+
+	/* A table's entry has no other use for these two fields, and they survive copying. */
 	entry->enrname = name;
 	for (int attnum = -1; (attnum = bms_next_member(table->columns, attnum)) >= 0;)
 		entry->joinleftcols = lappend_int(entry->joinleftcols, attnum);

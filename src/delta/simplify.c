@@ -285,6 +285,9 @@ clause_obstacle(const Query *query)
 		return "a locking clause";
 	if (checkExprHasSubLink((Node *) query->windowClause))
 		return "a subquery in a window frame";
+	foreach(cell, query->targetList)
+		if (lfirst_node(TargetEntry, cell)->resjunk && expression_returns_set(lfirst(cell)))
+			return "a set-returning function outside its select list";
 	foreach(cell, query->rtable)
 	{
 		const Query *subquery = lfirst_node(RangeTblEntry, cell)->subquery;

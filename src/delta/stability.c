@@ -1,6 +1,6 @@
 /*
  * stability.c
- *		Whether an expression gives the same result at every refresh.
+ *		Whether an expression gives the same result at every refresh, and for every row.
  *
  * Many built-in functions are merely stable because of the time zone or of how
  * values are written as text.  A refresh pins those settings, so they will do.
@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "catalog/pg_aggregate.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -17,6 +18,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "base/names.h"
@@ -117,11 +119,31 @@ is_pinned(Node *node, Oid function)
 		   !has_unpinned_type(arguments);
 }
 
+/* The functions that an aggregate calls; NIL for any other function. */
+List *
+aggregate_functions(Oid function)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(AGGFNOID, ObjectIdGetDatum(function));
+	Form_pg_aggregate form = tuple ? (Form_pg_aggregate) GETSTRUCT(tuple) : NULL;
+
+	if (form == NULL)
+		return NIL;
+	return list_difference_oid(
+		list_concat(list_make3_oid(form->aggtransfn, form->aggfinalfn, form->aggcombinefn),
+					list_make3_oid(form->aggmtransfn, form->aggminvtransfn, form->aggmfinalfn)),
+		list_make1_oid(InvalidOid));
+}
+
 static bool
 is_unstable_function(Oid function, void *argument)
 {
 	Search *search = argument;
+	ListCell *cell;
 
+	/* CREATE AGGREGATE calls every aggregate immutable. */
+	foreach(cell, function >= FirstNormalObjectId ? aggregate_functions(function) : NIL)
+		if (is_unstable_function(lfirst_oid(cell), search))
+			return true;
 	search->function = function;
 	return func_volatile(function) != PROVOLATILE_IMMUTABLE && !is_pinned(search->node, function);
 }
@@ -173,6 +195,38 @@ find_unstable(Node *node, const char **name)
 				? deparse_expression(search.node, NIL, false, false)
 				: "a JSON path";
 	return search.node;
+}
+
+static bool
+is_partial_function(Oid function, void *unused)
+{
+	static const char *const partial[] = {"div",  "ln",		 "log",		  "log10",		  "mod",
+										  "sqrt", "to_date", "to_number", "to_timestamp", NULL};
+
+	return function >= FirstNormalObjectId || find_keyword(get_func_name(function), partial) >= 0;
+}
+
+/*
+ * Whether an expression is of a kind that people guard with a condition: a division, a
+ * cast or a function of their own.  We do not compute those ahead of their turn.
+ */
+bool
+needs_guard(Node *node, void *unused)
+{
+	const OpExpr *operator=(OpExpr *) node;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, OpExpr) && !IsA(llast(operator->args), Const) &&
+		strpbrk(get_opname(operator->opno), "/%"))
+		return true;
+	if (IsA(node, CoerceViaIO)
+			? TypeCategory(exprType(node)) != TYPCATEGORY_STRING
+			: IsA(node, FuncExpr) && ((FuncExpr *) node)->funcformat == COERCE_EXPLICIT_CAST &&
+				  exprType(linitial(((FuncExpr *) node)->args)) == JSONBOID)
+		return true;
+	return check_functions_in_node(node, is_partial_function, NULL) ||
+		   expression_tree_walker(node, needs_guard, unused);
 }
 
 /*

@@ -339,12 +339,9 @@ task_run_twice(Run *run, const Task *task, Rows *into)
 static Query *
 build_whole_query(const Run *run, const Task *task)
 {
-	Query *query = query_of_entry(op_entry(task->op, READ_NOW));
-	ListCell *cell;
+	Query *query = sortable_query_of_entry(op_entry(task->op, READ_NOW));
 
 	query->sortClause = copyObject(run->tree->order);
-	foreach(cell, query->targetList)
-		lfirst_node(TargetEntry, cell)->ressortgroupref = lfirst_node(TargetEntry, cell)->resno;
 	return query;
 }
 

@@ -16,7 +16,6 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/analyze.h"
 #include "parser/parse_clause.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "base/catalog.h"
@@ -36,15 +35,6 @@ static const char *const orderless[] = {"bit_and",	 "bit_or",
 
 static const char *const orderless_if_exact[] = {
 	"avg", "stddev", "stddev_pop", "stddev_samp", "sum", "var_pop", "var_samp", "variance", NULL};
-
-/* Window functions that count rows and ignore the frame. */
-static const char *const positional[] = {"lag", "lead", "ntile", "row_number", NULL};
-
-typedef struct TieBreaker
-{
-	Tree *tree;
-	Query *query;
-} TieBreaker;
 
 static bool
 is_float(Oid type)
@@ -124,55 +114,57 @@ order_aggregate(Tree *tree, Aggref *call)
 		call->aggorder = lappend(call->aggorder, sort_by_values(tree, &call->args, arguments));
 }
 
-/* What the query's rows are made of before windows and DISTINCT see them. */
-static List *
-input_values(Query *query)
+static bool
+window_call_ignores_order(const WindowFunc *call, const List *windows)
 {
-	if (query->hasAggs || query->groupClause)
-		return get_sortgrouplist_exprs(query->groupClause, query->targetList);
-	return distinct_columns(query->targetList);
+	const WindowClause *window = list_nth(windows, (int) call->winref - 1);
+
+	return ignores_order(call->winfnoid, call->wintype) &&
+		   !(call->winagg && (window->frameOptions & FRAMEOPTION_ROWS));
 }
 
-/* The call gets a window of its own, in which no two rows are peers, if that means the same. */
+/*
+ * Sorting by more would change which rows are peers.  So the window moves to a query of
+ * its own, whose input is sorted so already that the planner leaves it alone.
+ */
 static void
-order_window(Tree *tree, Query *query, WindowFunc *call)
+order_window(Tree *tree, Query *query, const WindowClause *window)
 {
-	const int whole = FRAMEOPTION_START_UNBOUNDED_PRECEDING | FRAMEOPTION_END_UNBOUNDED_FOLLOWING;
-	WindowClause *window = NULL;
-	bool by_position = is_builtin_among(call->winfnoid, positional);
-	Index last = 0;
+	Query *sorted = sortable_query_of_entry(linitial(query->rtable));
+	Query *windowed;
 	ListCell *cell;
 
-	foreach(cell, query->windowClause)
+	sorted->sortClause = list_concat_copy(window->partitionClause, window->orderClause);
+	sorted->sortClause = lappend(copyObject(sorted->sortClause),
+								 sort_by_values(tree, &sorted->targetList, query_outputs(sorted)));
+	windowed = sortable_query_of_entry(subquery_entry(sorted));
+	windowed->hasWindowFuncs = true;
+	windowed->windowClause = copyObject(query->windowClause);
+	foreach(cell, query->targetList)
 	{
-		if (lfirst_node(WindowClause, cell)->winref == call->winref)
-			window = copyObject(lfirst_node(WindowClause, cell));
-		last = Max(last, lfirst_node(WindowClause, cell)->winref);
+		TargetEntry *output = lfirst(cell);
+
+		if (IsA(output->expr, WindowFunc) &&
+			((WindowFunc *) output->expr)->winref == window->winref)
+			output->expr =
+				(Expr *) makeVarFromTargetEntry(1, query_add_output(windowed, output->expr));
 	}
-	Assert(window != NULL);
-	if (ignores_order(call->winfnoid, call->wintype) &&
-		!(call->winagg && (window->frameOptions & FRAMEOPTION_ROWS)))
-		return;
-	if (by_position ||
-		(call->winfnoid == F_FIRST_VALUE && !(window->frameOptions & FRAMEOPTION_NONDEFAULT)))
-		window->frameOptions = FRAMEOPTION_DEFAULTS;
-	else if (window->orderClause == NIL && !(window->frameOptions & FRAMEOPTION_ROWS) &&
-			 !(window->frameOptions & FRAMEOPTION_EXCLUSION))
-		window->frameOptions =
-			FRAMEOPTION_NONDEFAULT | FRAMEOPTION_ROWS | FRAMEOPTION_BETWEEN | whole;
-	else if ((!(window->frameOptions & FRAMEOPTION_ROWS) &&
-			  (window->frameOptions & whole) != whole) ||
-			 (window->frameOptions & (FRAMEOPTION_EXCLUDE_GROUP | FRAMEOPTION_EXCLUDE_TIES)))
-		tree_obstruct(tree, psprintf("%s() over a frame of peers, whose order is left open, in a "
-									 "subquery or without its PARTITION BY columns in the result",
-									 get_func_name(call->winfnoid)));
-	if (!(window->frameOptions & (FRAMEOPTION_START_OFFSET | FRAMEOPTION_END_OFFSET)))
-		window->startOffset = window->endOffset = NULL;
-	window->orderClause =
-		lappend(window->orderClause, sort_by_values(tree, &query->targetList, input_values(query)));
-	window->name = window->refname = NULL;
-	window->winref = call->winref = last + 1;
-	query->windowClause = lappend(query->windowClause, window);
+	linitial(query->rtable) = subquery_entry(windowed);
+}
+
+/* For the query of an operator, whose outputs are its input's columns and then calls. */
+static void
+order_windows(Tree *tree, Query *query)
+{
+	ListCell *cell;
+
+	foreach(cell, query->targetList)
+	{
+		const WindowFunc *call = (WindowFunc *) lfirst_node(TargetEntry, cell)->expr;
+
+		if (IsA(call, WindowFunc) && !window_call_ignores_order(call, query->windowClause))
+			order_window(tree, query, list_nth(query->windowClause, (int) call->winref - 1));
+	}
 }
 
 static void
@@ -185,36 +177,47 @@ order_rows(Tree *tree, Query *query)
 		lappend(query->sortClause, sort_by_values(tree, &query->targetList, query_outputs(query)));
 }
 
-static bool
-visit(Node *node, TieBreaker *breaker)
+static void
+order_array(Tree *tree, Query *query)
 {
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
+	if (query->setOperations && query->sortClause == NIL)
+		tree_obstruct(tree, "ARRAY() of a set operation without ORDER BY");
+	else if (query->distinctClause && !query->hasDistinctOn)
+		query->sortClause = copyObject(query->distinctClause);
+	else if (!query->setOperations && !query->hasDistinctOn)
+		order_rows(tree, query);
+}
+
+typedef struct Visit
+{
+	Tree *tree;
+	const List *windows;
+} Visit;
+
+static bool
+visit_node(Node *node, Visit *visit)
+{
+	if (node && IsA(node, Query))
 	{
 		Query *query = (Query *) node;
+		Visit inside = {visit->tree, query->windowClause};
 
-		(void) query_tree_walker(query, visit, &(TieBreaker){breaker->tree, query}, 0);
+		(void) query_tree_walker(query, visit_node, &inside, 0);
 		if (query->hasDistinctOn)
-			order_rows(breaker->tree, query);
+			order_rows(visit->tree, query);
 		return false;
 	}
-	(void) expression_tree_walker(node, visit, breaker);
+	if (node == NULL)
+		return false;
+	(void) expression_tree_walker(node, visit_node, visit);
 	if (IsA(node, Aggref))
-		order_aggregate(breaker->tree, (Aggref *) node);
-	else if (IsA(node, WindowFunc))
-		order_window(breaker->tree, breaker->query, (WindowFunc *) node);
+		order_aggregate(visit->tree, (Aggref *) node);
 	else if (IsA(node, SubLink) && ((SubLink *) node)->subLinkType == ARRAY_SUBLINK)
-	{
-		Query *subquery = (Query *) ((SubLink *) node)->subselect;
-
-		if (subquery->setOperations && subquery->sortClause == NIL)
-			tree_obstruct(breaker->tree, "ARRAY() of a set operation without ORDER BY");
-		else if (subquery->distinctClause && !subquery->hasDistinctOn)
-			subquery->sortClause = copyObject(subquery->distinctClause);
-		else if (!subquery->setOperations && !subquery->hasDistinctOn)
-			order_rows(breaker->tree, subquery);
-	}
+		order_array(visit->tree, (Query *) ((SubLink *) node)->subselect);
+	else if (IsA(node, WindowFunc) &&
+			 !window_call_ignores_order((WindowFunc *) node, visit->windows))
+		tree_obstruct(visit->tree, psprintf("the window function %s() in a correlated subquery",
+											get_func_name(((WindowFunc *) node)->winfnoid)));
 	return false;
 }
 
@@ -224,6 +227,12 @@ break_ties(Tree *tree)
 	ListCell *cell;
 
 	foreach(cell, tree->ops)
-		if (lfirst(cell) != tree->sliced)
-			(void) visit((Node *) ((Op *) lfirst(cell))->query, &(TieBreaker){tree, NULL});
+	{
+		Op *op = lfirst(cell);
+
+		if (op != tree->sliced && op->query->hasWindowFuncs)
+			order_windows(tree, op->query);
+		else if (op != tree->sliced)
+			(void) visit_node((Node *) op->query, &(Visit){tree, NIL});
+	}
 }

@@ -26,6 +26,7 @@ typedef struct Totals
 	Codec *codecs;
 	TypeCacheEntry **group_types;
 	List *parts;
+	int *forms; /* for each of those columns, the part that tells how its values look */
 	bool has_extremes;
 	List *finishers; /* one for each aggregate of the operator */
 } Totals;
@@ -39,6 +40,7 @@ typedef struct GroupParts
 	/* Of the rows taken away from it. */
 	NullableDatum *lost_extremes;
 	bool lost_infinity;
+	bool lost_rows;
 } GroupParts;
 
 /* arithmetic.c */

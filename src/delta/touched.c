@@ -9,6 +9,8 @@
 #include "nodes/nodeFuncs.h"
 
 #include "base/catalog.h"
+#include "base/compat.h"
+#include "delta/stability.h"
 #include "delta/task.h"
 
 /* Which keys are null in some rows of a set, and which in all. */
@@ -89,6 +91,41 @@ match_keys(Query *query, const List *columns, const List *keys, int nkeys, NullK
 							make_equality(row_hash_of(hashed_columns), row_hash_of(hashed_keys)));
 }
 
+/* Whether the column might fail on rows that a join or subquery is there to remove. */
+static bool
+is_guarded(const Op *op, int column)
+{
+	Node *value = list_nth(query_outputs(op->query), column);
+	ListCell *cell;
+
+	if (needs_guard(value, NULL) && (op->kind != OP_SELECT || bms_num_members(op->below) > 1))
+		return true;
+	foreach(cell, op->query->setOperations ? op->inputs : NIL)
+		if (is_guarded(lfirst(cell), column))
+			return true;
+	if (op->kind == OP_GROUPED && column >= op->nkeys)
+		return false;
+	foreach(cell, op->inputs && !op->query->setOperations ? pull_vars_of_level(value, 0) : NIL)
+		if (is_guarded(list_nth(op->inputs, lfirst_node(Var, cell)->varno - 1),
+					   lfirst_node(Var, cell)->varattno - 1))
+			return true;
+	return false;
+}
+
+static Query *
+query_of_input(const Op *input, int nkeys, Reading reading)
+{
+	Query *query = query_of_entry(op_entry(input, reading));
+
+	for (int i = 0; i < nkeys; i++)
+		if (is_guarded(input, i))
+		{
+			query_fence(query);
+			return query_of_entry(subquery_entry(query));
+		}
+	return query;
+}
+
 static Query *
 build_for_keys(const Run *run, const Task *task)
 {
@@ -98,13 +135,17 @@ build_for_keys(const Run *run, const Task *task)
 
 	for (int i = 0; i < list_length(task->op->inputs); i++)
 	{
-		Query *restricted = query_of_entry(
-			op_entry(list_nth(task->op->inputs, i), only_now ? READ_NOW : READ_MOMENT));
+		Query *restricted = query_of_input(list_nth(task->op->inputs, i), task->op->nkeys,
+										   only_now ? READ_NOW : READ_MOMENT);
+		RangeTblEntry *entry = list_nth(query->rtable, i);
 
+		/* ties.c may have put sorts in between. */
+		while (entry->subquery)
+			entry = linitial(entry->subquery->rtable);
 		if (task->op->nkeys > 0)
 			match_keys(restricted, query_outputs(restricted),
 					   query_add_input(restricted, rows_entry(task, 0)), task->op->nkeys, nulls);
-		lfirst(list_nth_cell(query->rtable, i)) = subquery_entry(restricted);
+		*entry = *subquery_entry(restricted);
 	}
 	return query;
 }

@@ -90,7 +90,7 @@ prepare_quiet_refresh(CommitView *view)
 	view->reader.signature = pstrdup(view->reader.signature);
 	identity_restore(saved);
 	view->request.known_reader = &view->reader;
-	view->request.keeps_position = true;
+	view->request.prefers_fast = mview->method == METHOD_FAST;
 	view->generation = buffer_generation;
 	view->own_parts = view->reader.position ? view->reader.position->own_parts : 0;
 }
@@ -154,7 +154,7 @@ add_in_order(List *ordered, Oid relid, List **seen)
 
 /*
  * Whoever has a master locked against readers may be about to commit too, so we
- * wait for those before we hold any view.  Views are locked in a fixed order.
+ * wait for those before we hold any view.
  */
 static List *
 lock_views(const List *pending)
@@ -173,8 +173,7 @@ lock_views(const List *pending)
 			(void) partition_tree(lfirst_oid(master), AccessShareLock);
 		}
 	list_sort(seen, list_oid_cmp);
-	foreach(cell, seen)
-		mview_lock_out_others(lfirst_oid(cell), RowExclusiveLock);
+	mviews_lock_together(seen);
 	return ordered;
 }
 

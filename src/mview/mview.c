@@ -7,8 +7,10 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
@@ -90,13 +92,59 @@ mview_lookup(Oid relid)
 	return mview;
 }
 
-/* Keeps other refreshes and changes out until we commit, but neither readers nor vacuum. */
-void
-mview_lock_out_others(Oid relid, LOCKMODE lockmode)
+/* This keeps other refreshes and changes out, but neither readers nor vacuum. */
+static LOCKTAG
+refresh_lock(Oid relid)
 {
-	/* Before the table, on which the holder may yet need a stronger lock. */
-	LockDatabaseObject(catalog_relation("mview_data"), relid, 0, ExclusiveLock);
-	LockRelationOid(relid, lockmode);
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relation("mview_data"), relid, 0);
+	return tag;
+}
+
+static bool
+take_refresh_lock(Oid relid, bool wait)
+{
+	LOCKTAG tag = refresh_lock(relid);
+
+	return LockAcquire(&tag, ExclusiveLock, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+/*
+ * Locks views for refreshing, until we commit.  While waiting for one we hold none of the
+ * others, which its holder may need before it can commit.
+ */
+void
+mviews_lock_together(const List *relids)
+{
+	Oid awaited = linitial_oid(relids);
+	ListCell *cell;
+
+	while (OidIsValid(awaited))
+	{
+		List *held = list_make1_oid(awaited);
+
+		(void) take_refresh_lock(awaited, true);
+		awaited = InvalidOid;
+		foreach(cell, list_difference_oid(relids, held))
+		{
+			if (!take_refresh_lock(lfirst_oid(cell), false))
+			{
+				awaited = lfirst_oid(cell);
+				break;
+			}
+			held = lappend_oid(held, lfirst_oid(cell));
+		}
+		foreach(cell, OidIsValid(awaited) ? held : NIL)
+		{
+			LOCKTAG tag = refresh_lock(lfirst_oid(cell));
+
+			(void) LockRelease(&tag, ExclusiveLock, false);
+		}
+	}
+	AcceptInvalidationMessages();
+	foreach(cell, relids)
+		LockRelationOid(lfirst_oid(cell), RowExclusiveLock);
 }
 
 /* Looks it up, so locked.  A snapshot from before the latest refresh gets a serialization failure.
@@ -114,7 +162,10 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 				errmsg("materialized view %s is being refreshed by this statement", name),
 				errhint("Do not refresh or change a view from its own triggers or query."));
 
-	mview_lock_out_others(relid, lockmode);
+	/* Before the table, on which the holder may yet need a stronger lock. */
+	(void) take_refresh_lock(relid, true);
+	AcceptInvalidationMessages();
+	LockRelationOid(relid, lockmode);
 	if (get_rel_name(relid) == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("materialized view %s was dropped", name));

@@ -56,7 +56,7 @@ extern List *mviews_being_refreshed;
 
 extern Mview *mview_find(Oid relid);
 extern Mview *mview_lookup(Oid relid);
-extern void mview_lock_out_others(Oid relid, LOCKMODE lockmode);
+extern void mviews_lock_together(const List *relids);
 extern Mview *mview_lock(Oid relid, LOCKMODE lockmode);
 extern List *mviews_without_table(void);
 extern void mview_insert(Mview *mview);

@@ -21,6 +21,7 @@
 
 #include "base/identity.h"
 #include "change/codec.h"
+#include "delta/stability.h"
 #include "mview/analysis.h"
 
 static void
@@ -44,7 +45,12 @@ describe_type(StringInfo out, Oid type)
 static bool
 describe_function(Oid function, void *out)
 {
-	if (function >= FirstNormalObjectId)
+	List *parts = function >= FirstNormalObjectId ? aggregate_functions(function) : NIL;
+	ListCell *cell;
+
+	foreach(cell, parts)
+		(void) describe_function(lfirst_oid(cell), out);
+	if (function >= FirstNormalObjectId && parts == NIL)
 		appendStringInfoString(out, TextDatumGetCString(DirectFunctionCall1(
 										pg_get_functiondef, ObjectIdGetDatum(function))));
 	return false;
@@ -131,8 +137,7 @@ describe_parts(Node *node, void *out)
 
 	if (node == NULL)
 		return NULL;
-	if (!IsA(node, Aggref) && !IsA(node, WindowFunc))
-		(void) check_functions_in_node(node, describe_function, out);
+	(void) check_functions_in_node(node, describe_function, out);
 	if (IsA(node, Var))
 		appendStringInfo(out, " %u.%d", var->varlevelsup, var->varno);
 	else if (!describe_call(out, node))

@@ -54,6 +54,12 @@ estimate_table_rows(const Analysis *analysis)
 	return total;
 }
 
+static bool
+takes_the_cheaper(const Request *request)
+{
+	return request->wish == WISH_FORCE && !request->prefers_fast;
+}
+
 /* Returns why the logs do not tell all, or NULL. */
 static const char *
 survey(Work *work, Position *position)
@@ -98,7 +104,7 @@ work_out_shape(Work *work, const Request *request)
 	const LogWindow *window = &work->windows[0];
 
 	work->whole = window->truncated;
-	if (request->wish == WISH_FORCE && window->changes > SMALL_BACKLOG && !window->only_inserts &&
+	if (takes_the_cheaper(request) && window->changes > SMALL_BACKLOG && !window->only_inserts &&
 		COST_OF_LOGGED_CHANGE * (double) window->changes >
 			estimate_table_rows(work->analysis) + COST_OF_COMPARED_ROW * (double) request->rows)
 		return cheaper_complete(work);
@@ -134,7 +140,7 @@ run_tree(Work *work, const Reader *reader, const Request *request)
 		(request->reader.at_commit || reader_claim_latest(reader)))
 		work->memo = reader->memo;
 	run = work->run = run_begin(tree, reader->id, work->memo);
-	run->may_give_up = request->wish == WISH_FORCE ? tables_are_large : NULL;
+	run->may_give_up = takes_the_cheaper(request) ? tables_are_large : NULL;
 	run->argument = work->analysis;
 	run->cost_of_comparing = PLANNER_COST_OF_COMPARING * (double) request->rows;
 	if (!run_spend(run, PLANNER_COST_OF_CHANGE * (double) work->changes))
@@ -163,7 +169,7 @@ work_out_tree(Work *work, const Reader *reader, const Request *request)
 		work->all_is_touched = true;
 		work->note =
 			"a table's changes exceed maintenance_work_mem, so every row counts as touched";
-		return request->wish == WISH_FAST ? NULL : work->note;
+		return takes_the_cheaper(request) ? work->note : NULL;
 	}
 	work->whole = work->run->touched && tree->slice.count == 0;
 	if (work->memo)
