@@ -15,8 +15,12 @@
 #include "base/compat.h"
 #include "delta/task.h"
 
-/* What we spend before giving up is lost, so it is kept to this share of a complete refresh. */
-#define BUDGET_SHARE 0.25
+/*
+ * What we spend before giving up is lost, so it is kept to a share of a complete refresh.
+ * That may be larger once no surprise is left to come.
+ */
+#define SHARE_WHILE_UNSURE 0.2
+#define SHARE_WHEN_SURE 0.6
 
 /* Less than this is not worth planning the whole query for. */
 #define LEAST_BUDGET 300.0
@@ -117,21 +121,32 @@ run_table_changes(Run *run, const Op *table)
 	return run->progress[table->id].changes = run_rows(run, table->desc);
 }
 
+/* Whether the run can pay this much more.  If not, it has given up. */
+bool
+run_can_afford(Run *run, double cost)
+{
+	double share =
+		run->tree->recomputes && !run->is_finishing ? SHARE_WHILE_UNSURE : SHARE_WHEN_SURE;
+
+	cost += run->spent;
+	if (run->may_give_up && cost > LEAST_BUDGET)
+	{
+		if (run->may_give_up(run->argument))
+			run->cost_of_complete = whole_query_cost(run) + run->cost_of_comparing;
+		run->may_give_up = NULL;
+	}
+	if (run->cost_of_complete > 0 && cost > Max(share * run->cost_of_complete, LEAST_BUDGET) &&
+		run->outcome == RUN_GOING)
+		run->outcome = RUN_TOO_DEAR;
+	return run->outcome == RUN_GOING;
+}
+
 /* For work that is about to be done.  Returns whether to go on. */
 bool
 run_spend(Run *run, double cost)
 {
 	run->spent += cost;
-	if (run->may_give_up && run->spent > LEAST_BUDGET)
-	{
-		if (run->may_give_up(run->argument))
-			run->budget =
-				Max(BUDGET_SHARE * (whole_query_cost(run) + run->cost_of_comparing), LEAST_BUDGET);
-		run->may_give_up = NULL;
-	}
-	if (run->budget > 0 && run->spent > run->budget && run->outcome == RUN_GOING)
-		run->outcome = RUN_TOO_DEAR;
-	return run->outcome == RUN_GOING;
+	return run_can_afford(run, 0);
 }
 
 void

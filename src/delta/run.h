@@ -50,7 +50,8 @@ typedef struct Run
 	bool (*may_give_up)(const void *argument); /* asked once it matters; NULL for no */
 	const void *argument;
 	double cost_of_comparing; /* the view with all the query's rows */
-	double budget;			  /* 0 for none */
+	double cost_of_complete;  /* 0 while we would not give up */
+	bool is_finishing;		  /* with the sliced operator */
 	double spent;
 	Outcome outcome;
 
@@ -61,6 +62,7 @@ typedef struct Run
 /* run.c */
 extern Run *run_begin(Tree *tree, int32 reader, const bytea *memo);
 extern Rows *run_table_changes(Run *run, const Op *table);
+extern bool run_can_afford(Run *run, double cost);
 extern bool run_spend(Run *run, double cost);
 extern bytea *run_memo(const Run *run);
 extern void run_end(Run *run);

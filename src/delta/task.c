@@ -43,8 +43,8 @@ typedef struct Collector
 	DestReceiver receiver;
 	Run *run;
 	Rows *into;
-	int64 weight; /* 0 if each row has its own */
-	int64 received;
+	int64 weight;	 /* 0 if each row has its own */
+	double received; /* beyond those that were paid for */
 } Collector;
 
 /* The planner is told how many rows there are. */
@@ -282,12 +282,14 @@ collect_row(TupleTableSlot *slot, DestReceiver *receiver)
 	rows_add(collector->into, slot->tts_values, slot->tts_isnull,
 			 collector->weight ? collector->weight
 							   : DatumGetInt64(slot->tts_values[collector->into->width]));
-	if (++collector->received % ROWS_BETWEEN_CHECKS != 0)
+	if (++collector->received < ROWS_BETWEEN_CHECKS)
 		return true;
+	collector->received = 0;
 
-	/* Reckoning the budget takes planning, which must wait until the executor has stopped. */
+	/* Reckoning a complete refresh takes planning, which must wait until the executor has stopped.
+	 */
 	collector->run->spent += ROWS_BETWEEN_CHECKS * COST_OF_ROW;
-	return collector->run->budget == 0 || run_spend(collector->run, 0);
+	return collector->run->cost_of_complete == 0 || run_can_afford(collector->run, 0);
 }
 
 double
@@ -302,10 +304,17 @@ task_estimate_rows(Run *run, const Task *task)
 	return get_plan(run, task, true)->statement->planTree->plan_rows;
 }
 
+static double
+cost_with_rows(const KeptPlan *plan)
+{
+	return plan->cost + COST_OF_ROW * plan->statement->planTree->plan_rows;
+}
+
 static void
 collect(Run *run, const Task *task, const KeptPlan *plan, Moment moment, Rows *into)
 {
-	Collector collector = {*None_Receiver, run, into, task->weighted ? 0 : moment};
+	Collector collector = {*None_Receiver, run, into, task->weighted ? 0 : moment,
+						   -plan->statement->planTree->plan_rows};
 
 	collector.receiver.receiveSlot = collect_row;
 	if (run->outcome == RUN_GOING)
@@ -320,7 +329,7 @@ task_run(Run *run, const Task *task, Moment moment, Rows *into)
 
 	if (into == NULL)
 		into = run_rows(run, plan->desc);
-	(void) run_spend(run, plan->cost);
+	(void) run_spend(run, cost_with_rows(plan));
 	collect(run, task, plan, moment, into);
 	return into;
 }
@@ -331,7 +340,7 @@ task_run_twice(Run *run, const Task *task, Rows *into)
 {
 	KeptPlan *plan = get_plan(run, task, true);
 
-	(void) run_spend(run, 2 * plan->cost);
+	(void) run_spend(run, 2 * cost_with_rows(plan));
 	collect(run, task, plan, MOMENT_BEFORE, into);
 	collect(run, task, plan, MOMENT_NOW, into);
 }

@@ -164,6 +164,8 @@ run_for_keys(Run *run, Op *op, const Query *query, Rows *keys, bool before, Rows
 	Rows *sets[2] = {run_rows(run, op->key_desc), run_rows(run, op->key_desc)};
 	NullKeys nulls[2] = {{0, 0}, {0, PG_UINT32_MAX}};
 
+	run->is_finishing = op == run->tree->sliced;
+
 	/* Null keys are set apart, so that the others can be found through an index. */
 	for (rows_rewind(keys); rows_next(keys) != 0;)
 	{

@@ -258,6 +258,9 @@ tree_of_query(const Query *rewritten)
 
 		op->totals = totals_of_op(op);
 		tree->has_totals |= op->totals != NULL;
+		tree->recomputes |=
+			op->kind == OP_SUBLINKS ||
+			(op->kind == OP_GROUPED && (op->totals == NULL || op->totals->has_extremes));
 	}
 	break_ties(tree);
 	tree->plan_context =

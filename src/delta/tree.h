@@ -82,6 +82,7 @@ typedef struct Tree
 	Op *root;
 	List *order; /* SortGroupClause, whose references are the root's columns from 1 */
 	bool has_totals;
+	bool recomputes;  /* so that a few changes can turn out to be much work */
 	bool breaks_ties; /* so that the original query may give other rows */
 
 	/*

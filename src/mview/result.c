@@ -53,7 +53,7 @@ result_load(Run *run, const Op *table, const LogWindow *window)
 					 codecs_create(table->desc, table->width, GetDatabaseEncoding()),
 					 AllocSetContextCreate(run->context, "repl row", ALLOCSET_DEFAULT_SIZES)};
 
-	window_net_changes(window, &(RowKey){0}, maintenance_work_mem / 2, load_change, &loader);
+	window_net_changes(window, &(RowKey){0}, maintenance_work_mem, load_change, &loader);
 	MemoryContextSwitchTo(caller);
 }
 

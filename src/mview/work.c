@@ -27,7 +27,8 @@
 #define SMALL_BACKLOG 10000
 
 /* For a tree: the same in the planner's units, and tables too small to reckon about. */
-#define PLANNER_COST_OF_CHANGE 0.1
+#define PLANNER_COST_OF_LOADING 0.08
+#define PLANNER_COST_OF_CHANGE 0.3 /* all the way, at the least */
 #define PLANNER_COST_OF_COMPARING 0.04
 #define SMALL_TABLES 20000
 
@@ -143,8 +144,9 @@ run_tree(Work *work, const Reader *reader, const Request *request)
 	run->may_give_up = takes_the_cheaper(request) ? tables_are_large : NULL;
 	run->argument = work->analysis;
 	run->cost_of_comparing = PLANNER_COST_OF_COMPARING * (double) request->rows;
-	if (!run_spend(run, PLANNER_COST_OF_CHANGE * (double) work->changes))
+	if (!run_can_afford(run, PLANNER_COST_OF_CHANGE * (double) work->changes))
 		return;
+	(void) run_spend(run, PLANNER_COST_OF_LOADING * (double) work->changes);
 	for (int i = 0; i < list_length(tree->tables); i++)
 		if (work->windows[i].changes > 0)
 			result_load(run, list_nth(tree->tables, i), &work->windows[i]);
