@@ -19,6 +19,7 @@ typedef struct WriteOptions
 	bool triggers_may_query; /* the table, whose indexes must then keep up */
 	bool check_domains;
 	Oid skipped_trigger;  /* the function of triggers that are not to fire */
+	Snapshot crosscheck;  /* if given, it must see each row that is replaced */
 	Checks *foreign_keys; /* receives the checks that the caller is to run */
 } WriteOptions;
 

@@ -307,11 +307,16 @@ static void
 replace_found_row(Writer *writer, int leaf, const Field *image)
 {
 	Store *store = store_of(writer, leaf);
+	const Leaf *found = &writer->target->leaves[leaf];
+	Snapshot crosscheck = writer->context.options.crosscheck;
 
+	if (crosscheck && !table_tuple_satisfies_snapshot(found->rel, found->found, crosscheck))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access due to concurrent update"),
+				errhint("Run the transaction again."));
 	if (image == NULL)
 		writer->counts.deleted += store_delete(store);
-	else if (!overlay_image(writer, target_found_row(writer->target, &writer->target->leaves[leaf]),
-							image))
+	else if (!overlay_image(writer, target_found_row(writer->target, found), image))
 		return;
 	else if (writer->routing == NULL || store_accepts(store, writer->row))
 		writer->counts.updated += store_update(store, writer->row);

@@ -56,11 +56,16 @@ hash_table_sizes(const Tree *tree)
 static void
 drop_plans(Tree *tree)
 {
+	MemoryContext fresh =
+		AllocSetContextCreate(tree->context, "repl plans", ALLOCSET_DEFAULT_SIZES);
 	ListCell *cell;
 
 	foreach(cell, tree->ops)
 		((Op *) lfirst(cell))->plans = NIL;
-	MemoryContextReset(tree->plan_context);
+
+	/* Another run may still be using them. */
+	MemoryContextSetParent(tree->plan_context, TopTransactionContext);
+	tree->plan_context = fresh;
 	tree->plans = 0;
 }
 

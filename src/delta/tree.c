@@ -28,6 +28,8 @@ static void
 add_below(Op *op, const Op *lower)
 {
 	op->below = bms_add_member(bms_add_members(op->below, lower->below), lower->id);
+	if (lower != op->equivalent)
+		op->size = Min(op->size + lower->size, PG_INT32_MAX);
 }
 
 static void
@@ -35,6 +37,7 @@ derive_properties(Op *op)
 {
 	ListCell *cell;
 
+	op->size = 1;
 	op->separable = op->kind == OP_TABLE || op->kind == OP_CONSTANT || op->kind == OP_SELECT ||
 					op->kind == OP_UNION_ALL;
 	op->opaque |= op->kind == OP_GROUPED || op->kind == OP_UNION_ALL || op->barrier ||
@@ -70,11 +73,13 @@ tree_add(Tree *tree, Op op)
 	}
 	op.id = list_length(tree->ops);
 	op.width = list_length(outputs);
-	if (op.id > MAX_QUERY_PARTS || op.width >= MaxHeapAttributeNumber)
-		tree_obstruct(tree, psprintf("more than %d parts, or too many columns", MAX_QUERY_PARTS));
+	if (op.width >= MaxHeapAttributeNumber)
+		tree_obstruct(tree, psprintf("%d columns in one place", op.width));
 	op.desc = weighted_desc(outputs, true);
 	op.key_desc = weighted_desc(list_truncate(outputs, op.nkeys), true);
 	derive_properties(&op);
+	if (Max(op.id, op.size) > MAX_QUERY_PARTS)
+		tree_obstruct(tree, psprintf("more than %d parts", MAX_QUERY_PARTS));
 	tree->ops = lappend(tree->ops, memcpy(palloc(sizeof(Op)), &op, sizeof(Op)));
 	return llast(tree->ops);
 }

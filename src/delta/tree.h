@@ -47,6 +47,7 @@ typedef struct Op
 	TupleDesc desc; /* its columns, then a weight */
 	List *inputs;	/* the first entries of the range table */
 	Bitmapset *below;
+	int64 size;		/* how many operators running it takes, each as often as it is read */
 	bool barrier;	/* no condition that could leak may enter it */
 	bool separable; /* each row comes from certain rows of tables, whatever the others */
 	bool opaque;	/* the planner does not carry a join's conditions into it */

@@ -53,6 +53,8 @@ log_lookup(Oid master)
 static const char *
 member_obstacle(Relation rel)
 {
+	if (rel->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
+		return "is a foreign table";
 	if (rel->rd_rel->relkind != RELKIND_RELATION &&
 		rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
 		return "is not an ordinary table";

@@ -83,7 +83,7 @@ drop_overdue_readers(const Log *log)
 						  " (SELECT sum(greatest(reltuples, pg_stat_get_live_tuples(oid)))::float8"
 						  "  FROM pg_class WHERE oid = ANY ($2) AND relkind = 'r')"
 						  " FROM repl.reader_log_data n JOIN repl.reader_data r ON r.id = n.reader"
-						  " WHERE n.log = $1",
+						  " WHERE n.log = $1 AND NOT n.at_commit",
 						  "iO", log->id, partition_tree(log->master, NoLock)))
 	{
 		CatalogRow row = lfirst(cell);

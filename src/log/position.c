@@ -51,14 +51,19 @@ position_of_snapshot(Snapshot snapshot)
 	return position;
 }
 
-/* One that has seen all other transactions, and so many of our own log rows. */
+/*
+ * One that has seen all other transactions.  Of our own log rows it has seen so many,
+ * or as many as "earlier" has, if that is given and was issued in this transaction.
+ */
 Position *
-position_of_committer(int32 own_parts)
+position_of_committer(const Position *earlier, int32 own_parts)
 {
 	Position *position = palloc(sizeof(Position));
 
 	*position = (Position){ALL_COMMITTED, &position->own_xid, 1,
 						   U64FromFullTransactionId(GetTopFullTransactionIdIfAny()), own_parts};
+	if (earlier && earlier->own_xid == position->own_xid)
+		position->own_parts = Max(own_parts, earlier->own_parts);
 	return position;
 }
 
@@ -73,12 +78,7 @@ position_from_row(CatalogRow columns)
 	position->nrunning = ArrayGetNItems(ARR_NDIM(running), ARR_DIMS(running));
 	position->own_xid = DatumGetUInt64(columns[2].value);
 	position->own_parts = DatumGetInt32(columns[3].value);
-	if (position->next_xid == ALL_COMMITTED)
-		return position_of_committer(
-			position->own_xid == U64FromFullTransactionId(GetTopFullTransactionIdIfAny())
-				? position->own_parts
-				: 0);
-	return position;
+	return position->next_xid == ALL_COMMITTED ? position_of_committer(position, 0) : position;
 }
 
 bool
@@ -113,8 +113,8 @@ snapshot_reaches(Snapshot snapshot, const Position *position)
 pg_uuid_t
 position_issue(int32 reader, Snapshot snapshot, const bytea *memo)
 {
-	Position position =
-		snapshot ? position_of_snapshot(snapshot) : *position_of_committer(buffer_parts_written());
+	Position position = snapshot ? position_of_snapshot(snapshot)
+								 : *position_of_committer(NULL, buffer_parts_written());
 	ArrayBuildState *running = initArrayResult(XID8OID, CurrentMemoryContext, false);
 	CatalogRow row;
 

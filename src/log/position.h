@@ -26,7 +26,7 @@ typedef struct Position
 #define POSITION_COLUMNS "p.next_xid, p.running, p.own_xid, p.own_parts"
 
 extern Position *position_from_row(CatalogRow columns);
-extern Position *position_of_committer(int32 own_parts);
+extern Position *position_of_committer(const Position *earlier, int32 own_parts);
 extern bool position_sees(const Position *position, uint64 xid, int32 part);
 extern bool snapshot_reaches(Snapshot snapshot, const Position *position);
 extern pg_uuid_t position_issue(int32 reader, Snapshot snapshot, const bytea *memo);

@@ -18,6 +18,7 @@
 #include "base/compat.h"
 #include "base/identity.h"
 #include "base/names.h"
+#include "base/site.h"
 #include "base/triggers.h"
 #include "log/purge.h"
 #include "log/reader.h"
@@ -147,8 +148,8 @@ reader_register(Reader *reader, const ReaderName *name, const char *signature, c
 	reader->id = DatumGetInt32(
 		catalog_row("INSERT INTO repl.reader_data (name, owner, site, label, signature, replaces)"
 					" VALUES ($1, $2, $3, $4, $5, nullif($6, 0)) RETURNING id",
-					"tottti", name->name, GetUserId(), name->site, name->label, signature,
-					reader->predecessor)[0]
+					"tottti", name->name, GetUserId(), name->site ? name->site : site_name(),
+					name->label, signature, reader->predecessor)[0]
 			.value);
 	reader->just_registered = true;
 	foreach(cell, needs)

@@ -11,7 +11,7 @@
 typedef struct ReaderName
 {
 	const char *name; /* unique among all sites */
-	const char *site; /* these two are for people */
+	const char *site; /* these two are for people; NULL for this site */
 	const char *label;
 	bool at_commit; /* each writer gives it its own changes, and it holds no log */
 } ReaderName;

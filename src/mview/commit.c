@@ -47,8 +47,6 @@ typedef struct CommitView
 	Query *query;
 	Request request;
 	Reader reader;
-	uint64 generation; /* of the transaction that "own_parts" is about */
-	int32 own_parts;
 } CommitView;
 
 static Cache views = {.capacity = MAX_KEPT_VIEWS};
@@ -91,8 +89,6 @@ prepare_quiet_refresh(CommitView *view)
 	identity_restore(saved);
 	view->request.known_reader = &view->reader;
 	view->request.prefers_fast = mview->method == METHOD_FAST;
-	view->generation = buffer_generation;
-	view->own_parts = view->reader.position ? view->reader.position->own_parts : 0;
 }
 
 static CacheEntry *
@@ -177,11 +173,13 @@ lock_views(const List *pending)
 	return ordered;
 }
 
+/* The view has had so many of our log rows in an earlier round. */
 static void
-refresh_view(Oid relid)
+refresh_view(Oid relid, int32 parts_applied)
 {
 	CacheEntry *entry = find_view(relid);
 	CommitView *view = entry->value;
+	Request request;
 	Mview mview;
 
 	if (view->mview == NULL || !view->mview->populated)
@@ -194,20 +192,11 @@ refresh_view(Oid relid)
 		MemoryContextSwitchTo(caller);
 	}
 	mview = *view->mview;
-	if (view->reader.id == 0)
-	{
-		entry->valid = false;
-		refresh_at_commit(&mview, NULL, NULL);
-		return;
-	}
-	view->reader.position =
-		position_of_committer(view->generation == buffer_generation ? view->own_parts : 0);
-	view->request.keeps_position = !TimestampDifferenceExceeds(
-		mview.last_refresh, GetCurrentTimestamp(), MILLISECONDS_BETWEEN_RECORDS);
-	buffer_flush();
-	view->generation = buffer_generation;
-	view->own_parts = buffer_parts_written();
-	refresh_at_commit(&mview, &view->request, view->query);
+	request = view->request;
+	request.keeps_position = !TimestampDifferenceExceeds(mview.last_refresh, GetCurrentTimestamp(),
+														 MILLISECONDS_BETWEEN_RECORDS);
+	entry->valid &= view->reader.id != 0;
+	refresh_at_commit(&mview, view->reader.id != 0 ? &request : NULL, view->query, parts_applied);
 }
 
 /* Returns whether it needs a refresh, having had its masters' writers told of its new needs. */
@@ -237,6 +226,8 @@ recheck(Oid relid)
 static void
 refresh_pending(List *pending)
 {
+	List *refreshed = NIL;
+	List *parts = NIL; /* that each of those has had */
 	ListCell *cell;
 
 	for (int round = 0; pending; round++)
@@ -248,10 +239,19 @@ refresh_pending(List *pending)
 					errhint("Keep its triggers from changing the tables that it reads."));
 		foreach(cell, lock_views(pending))
 		{
-			if (!list_member_oid(pending, lfirst_oid(cell)))
+			Oid relid = lfirst_oid(cell);
+			int32 applied = 0;
+
+			if (!list_member_oid(pending, relid))
 				continue;
-			pending = list_delete_oid(pending, lfirst_oid(cell));
-			refresh_view(lfirst_oid(cell));
+			for (int i = 0; i < list_length(refreshed); i++)
+				if (list_nth_oid(refreshed, i) == relid)
+					applied = list_nth_int(parts, i);
+			buffer_flush();
+			refreshed = lappend_oid(refreshed, relid);
+			parts = lappend_int(parts, buffer_parts_written());
+			refresh_view(relid, applied);
+			pending = list_delete_oid(pending, relid);
 			pending = list_concat_unique_oid(pending, buffer_take_commit_views());
 		}
 	}

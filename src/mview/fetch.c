@@ -30,15 +30,15 @@ typedef struct DescriptionSink
 Request
 mview_request(const Mview *mview, Wish wish, bool follow)
 {
-	return (Request){
-		.wish = wish,
-		.query = mview->link ? definition_remote_query(mview) : NULL,
-		.time_zone = mview->time_zone,
-		.date_style = mview->date_style,
-		.follow = follow,
-		.reader = {mview_reader_name(mview), site_name(), mview->label, mview->on_commit},
-		.rows = mview->row_count,
-		.token = mview->position};
+	return (Request){.wish = wish,
+					 .query = mview->link ? definition_remote_query(mview) : NULL,
+					 .time_zone = mview->time_zone,
+					 .date_style = mview->date_style,
+					 .follow = follow,
+					 .reader = {mview_reader_name(mview), mview->link ? site_name() : NULL,
+								mview->label, mview->on_commit},
+					 .rows = mview->row_count,
+					 .token = mview->position};
 }
 
 static void

@@ -12,6 +12,7 @@
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/snapmgr.h"
 
 #include "base/catalog.h"
@@ -264,6 +265,8 @@ mview_assume_owner(const Mview *mview)
 
 	settings_pin_saved(mview->search_path, mview->time_zone);
 	setting_pin("datestyle", mview->date_style);
+	if (!row_security)
+		setting_pin("row_security", "on");
 	settings_pin_text_formats();
 	return saved;
 }

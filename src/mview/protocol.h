@@ -38,6 +38,7 @@ typedef struct Request
 
 	/* For a refresh at commit, which is local. */
 	const Reader *known_reader; /* as last resumed from the token */
+	int32 parts_applied;		/* of our log rows, beyond what the position says */
 	bool prefers_fast;			/* whatever it costs */
 	bool keeps_position;		/* unless it is complete */
 } Request;

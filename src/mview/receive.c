@@ -97,6 +97,10 @@ take_answer(Sink *sink, const Answer *answer)
 
 	receiver->loading = options.load;
 	CommandCounterIncrement();
+
+	/* Other writers have refreshed such a view without leaving a trace in our catalog. */
+	if (mview->on_commit && !receiver->is_committing && IsolationUsesXactSnapshot())
+		options.crosscheck = GetTransactionSnapshot();
 	key = table_key(mview, answer);
 	receiver->context =
 		AllocSetContextCreate(CurrentMemoryContext, "repl refresh", ALLOCSET_DEFAULT_SIZES);

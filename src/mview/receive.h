@@ -25,6 +25,7 @@ typedef struct Receiver
 	Sink sink;
 	Mview *mview;
 	Reload reload;
+	bool is_committing;
 
 	/* The outcome. */
 	Answer answer;

@@ -219,7 +219,7 @@ refresh_completely(Mview *mview, Reload reload)
 
 /* Likewise.  A caller that knows the view to be sound gives its request and query. */
 void
-refresh_at_commit(Mview *mview, const Request *request, Query *query)
+refresh_at_commit(Mview *mview, const Request *request, Query *query, int32 parts_applied)
 {
 	Refresh *refresh =
 		request ? palloc0(sizeof(Refresh)) : plan_refresh(mview, METHOD_FORCE, RELOAD_NONE);
@@ -229,6 +229,8 @@ refresh_at_commit(Mview *mview, const Request *request, Query *query)
 		refresh->fetch = (Fetch){mview, *request, &refresh->receiver.sink, query};
 		receiver_init(&refresh->receiver, mview, RELOAD_NONE);
 	}
+	refresh->fetch.request.parts_applied = parts_applied;
+	refresh->receiver.is_committing = true;
 	run_refreshes(list_make1(refresh));
 	CommandCounterIncrement();
 }

@@ -11,7 +11,8 @@
 extern void refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method,
 						  bool atomic, bool nested);
 extern void refresh_completely(Mview *mview, Reload reload);
-extern void refresh_at_commit(Mview *mview, const Request *request, Query *query);
+extern void refresh_at_commit(Mview *mview, const Request *request, Query *query,
+							  int32 parts_applied);
 
 /* order.c */
 extern List *mviews_in_dependency_order(const List *relids, bool nested);

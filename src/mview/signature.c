@@ -22,6 +22,7 @@
 #include "base/identity.h"
 #include "change/codec.h"
 #include "delta/stability.h"
+#include "delta/totals.h"
 #include "mview/analysis.h"
 
 static void
@@ -254,7 +255,13 @@ analysis_signature(const Analysis *analysis)
 		describe_expressions(&out, analysis->shape->outputs);
 	}
 	foreach(cell, analysis->shape ? NIL : analysis->tree->ops)
-		describe_query(&out, ((Op *) lfirst(cell))->query);
+	{
+		const Op *op = lfirst(cell);
+
+		describe_query(&out, op->query);
+		if (op->totals)
+			describe_targets(&out, op->totals->query->targetList);
+	}
 	AtEOXact_GUC(false, level);
 	return psprintf("%016llx", (unsigned long long) hash_bytes_extended((unsigned char *) out.data,
 																		out.len, 0));

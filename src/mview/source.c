@@ -99,17 +99,17 @@ find_reader(Source *source)
 	const char *signature = reader_signature(source);
 	const Reader *known = request->known_reader;
 
-	if (known && known->id != 0 && strcmp(known->signature, signature) == 0)
-	{
-		source->reader = *known;
-		return;
-	}
-	source->reader = reader_resume(&request->reader, signature, request->token);
+	source->reader = known && known->id != 0 && strcmp(known->signature, signature) == 0
+						 ? *known
+						 : reader_resume(&request->reader, signature, request->token);
 	if (source->reader.id == 0 && (source->reader.position || request->wish != WISH_FAST))
 		reader_register(&source->reader, &request->reader, signature, source->analysis->needs,
 						request->token);
 	if (source->reader.position == NULL && request->wish == WISH_FAST)
 		report_not_fast(request, source->reader.why_not, COMPLETE_HINT);
+	if (source->reader.position && request->reader.at_commit)
+		source->reader.position =
+			position_of_committer(source->reader.position, request->parts_applied);
 }
 
 /* "query" is analyzed but not rewritten.  May wait for the master's writers. */
