@@ -14,7 +14,7 @@ PG_CONFIG ?= pg_config
 export PG_CONFIG
 
 # These goals install what they need, so they must work before PGXS exists.
-STANDALONE = test demo bench lint format
+STANDALONE = test soak-views demo bench lint format
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs))
@@ -31,6 +31,11 @@ endif
 test:
 	@scripts/packages server test
 	@scripts/sandbox scripts/run-tests $(TESTS)
+
+# Other seeds than those of "make test", for about half an hour.
+soak-views:
+	@REPL_TEST_SEED=$${REPL_TEST_SEED:-$$(date +%s)} REPL_TEST_LENGTH=$${REPL_TEST_LENGTH:-50} \
+		$(MAKE) -s test TESTS='t/035_random_queries.pl t/037_on_commit.pl'
 
 demo:
 	@scripts/packages server

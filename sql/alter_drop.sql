@@ -41,7 +41,7 @@ SELECT arguments, attempt(format('SELECT repl.alter_mview(%s)', arguments)) FROM
     ($$'v', query => 'SELECT id, a FROM v'$$),
     ($$'v', query => 'SELECT a AS id, a FROM nested'$$),
     ($$'v', 'fast', query => 'SELECT id, (random() * 9)::int AS a FROM t'$$),
-    ($$'v', on_commit => true$$), ($$'v', schedule => 'adaptive'$$),
+    ($$'v', schedule => 'adaptive'$$),
     ($$'v', rewrite => true$$), ($$'v', consider_fresh => true$$)) a (arguments);
 
 SELECT left(attempt($$SELECT repl.drop_mview('v')$$), 5);

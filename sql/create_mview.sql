@@ -79,7 +79,6 @@ SELECT arguments, attempt(format('SELECT repl.create_mview(%s)', arguments)) FRO
     ($$'t', 'TABLE t', build => 'prebuilt'$$),
     ($$'other', 'SELECT id FROM t', build => 'prebuilt'$$),
     ($$'other', 'SELECT n FROM t', build => 'prebuilt'$$),
-    ($$'x', 'TABLE t', on_commit => true$$),
     ($$'x', 'TABLE t', schedule => 'adaptive'$$),
     ($$'x', 'TABLE t', updatable => true$$),
     ($$'x', 'TABLE t', rewrite => true$$)) a (arguments);

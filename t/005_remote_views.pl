@@ -56,16 +56,16 @@ my %fast = (
     without_key => 'SELECT region, amount FROM sales.orders@hq WHERE amount > 10',
     ordered     => 'SELECT orders.* FROM sales.orders@hq ORDER BY amount DESC NULLS LAST, id',
     composite   => 'SELECT * FROM regions@hq',
-    keyless     => 'TABLE events@hq'
-);
-my %complete = (
-    joined =>
+    keyless     => 'TABLE events@hq',
+    joined      =>
       'SELECT o.id, r.boss FROM sales.orders@hq o LEFT JOIN regions@hq r ON r.name = o.region',
-    grouped  => 'SELECT region, sum(amount), count(*) FROM sales.orders@hq GROUP BY region',
-    with_cte => 'WITH top AS (SELECT id FROM sales.orders@hq ORDER BY amount, id LIMIT 5)
-                 SELECT id FROM top UNION ALL SELECT kind FROM events@hq',
+    grouped => 'SELECT region, sum(amount), count(*) FROM sales.orders@hq GROUP BY region',
     sublink =>
       'SELECT name FROM regions@hq WHERE EXISTS (SELECT FROM sales.orders@hq WHERE region = name AND id = 3)'
+);
+my %complete = (
+    with_cte => 'WITH top AS (SELECT id FROM sales.orders@hq ORDER BY amount, id LIMIT 5)
+                 SELECT id FROM top UNION ALL SELECT kind FROM events@hq'
 );
 my @fast     = ($orders, map { mview($branch, $hq, $_, $fast{$_}, q{'fast'}) } sort keys %fast);
 my @complete = map { mview($branch, $hq, $_, $complete{$_}) } sort keys %complete;

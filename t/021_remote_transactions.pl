@@ -83,7 +83,7 @@ $branch->sql(q{SET TimeZone = 'Asia/Tokyo'});
 mview($branch, $hq, 'zoned',
     q{SELECT extract(hour FROM to_timestamp(id - 1)) AS hour FROM t@renamed WHERE id = 1});
 $branch->gives(
-    q{RESET TimeZone; SELECT method FROM repl.refresh('zoned'); TABLE zoned},
+    q{RESET TimeZone; SELECT method FROM repl.refresh('zoned', 'complete'); TABLE zoned},
     "complete\n9",
     'the master runs a query in the time zone of its definition'
 );

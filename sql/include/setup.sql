@@ -42,6 +42,23 @@ BEGIN
 END
 $$;
 
+-- Refreshes the listed views, or all, fast.  Names those that were written, and
+-- reports any that then differs from its query.
+CREATE FUNCTION follow(list text = NULL) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    written text[];
+    views regclass[];
+BEGIN
+    list := coalesce(list, (SELECT string_agg(m.mview::text, ',') FROM repl.mviews m));
+    SELECT array_agg(mview::text ORDER BY mview) FILTER (WHERE inserted + updated + deleted > 0),
+           array_agg(mview ORDER BY mview)
+    INTO written, views FROM repl.refresh(list, 'fast');
+    RETURN concat_ws(E'\n', 'changed: ' || coalesce(array_to_string(written, ' '), 'none'),
+                     (SELECT string_agg(v || ' is ' || s, E'\n') FROM unnest(views) v, test.same(v) s
+                      WHERE s <> 'equal'));
+END
+$$;
+
 -- Runs a statement and gives its outcome on one line.
 CREATE FUNCTION attempt(statement text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN

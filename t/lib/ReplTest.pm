@@ -7,6 +7,7 @@ use experimental qw(signatures);
 
 use Exporter 'import';
 use File::Basename qw(basename);
+use List::Util     qw(first pairs pairvalues sum);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use ReplSession;
@@ -16,7 +17,7 @@ use Test::More;
 ## no critic (ProhibitAutomaticExportation) -- as with Test::More, tests want all of it
 our @EXPORT = qw(
   $PASSWORD $SUPERUSER server standby database install conninfo link_to two_sites
-  mview both_mviews confirmed literal write_file set_hba seed test_length pick);
+  mview both_mviews confirmed literal write_file set_hba seed test_length pick chance weighted);
 
 our $PASSWORD  = 'peer-s3cret';
 our $SUPERUSER = getpwuid $>;
@@ -152,5 +153,13 @@ sub seed {
 sub test_length ($rounds) { return int($rounds * ($ENV{REPL_TEST_LENGTH} // 1)); }
 
 sub pick (@choices) { return $choices[ rand @choices ]; }
+
+sub chance ($probability) { return rand() < $probability ? 1 : 0; }
+
+# Picks from a list of choice => weight.
+sub weighted (@list) {
+    my $left = rand sum pairvalues @list;
+    return (first { ($left -= $_->[1]) < 0 } pairs @list)->[0];
+}
 
 1;
