@@ -114,9 +114,9 @@ buffer_stream(const Log *log, int64 history, const StringInfoData *layout, const
 	return stream;
 }
 
-/* The ON COMMIT views whose masters this transaction has changed since the last call. */
+/* The ON COMMIT views whose masters this transaction has changed since they were last taken. */
 List *
-buffer_take_commit_views(void)
+buffer_commit_views(bool take)
 {
 	List *views = NIL;
 	ListCell *cell;
@@ -127,7 +127,7 @@ buffer_take_commit_views(void)
 
 		if (stream->has_news)
 			views = list_concat_unique_oid(views, stream->commit_views);
-		stream->has_news = false;
+		stream->has_news &= !take;
 	}
 	return views;
 }

@@ -22,7 +22,7 @@ extern StringInfo buffer_start_record(LogStream *stream, ChangeKind kind);
 extern void buffer_end_record(void);
 extern void buffer_flush(void);
 extern bool buffer_has_records(const Log *log);
-extern List *buffer_take_commit_views(void);
+extern List *buffer_commit_views(bool take);
 extern int32 buffer_parts_written(void);
 extern void buffer_at_xact(XactEvent event);
 extern void buffer_at_subxact(SubXactEvent event);

@@ -173,6 +173,22 @@ lock_views(const List *pending)
 	return ordered;
 }
 
+/*
+ * For a refresh by hand, which holds its views until commit.  So it takes at once all
+ * that it is likely to need then: those on the same masters, and on what it has changed.
+ */
+void
+commit_views_lock_with(const List *relids)
+{
+	List *needed = first_column_oids(catalog_query(
+		"SELECT DISTINCT other.mview FROM repl.commit_data own"
+		" JOIN repl.commit_data other USING (log) WHERE own.mview = ANY ($1::regclass[])",
+		"O", relids));
+
+	if (needed)
+		(void) lock_views(list_concat_unique_oid(needed, buffer_commit_views(false)));
+}
+
 /* The view has had so many of our log rows in an earlier round. */
 static void
 refresh_view(Oid relid, int32 parts_applied)
@@ -252,7 +268,7 @@ refresh_pending(List *pending)
 			parts = lappend_int(parts, buffer_parts_written());
 			refresh_view(relid, applied);
 			pending = list_delete_oid(pending, relid);
-			pending = list_concat_unique_oid(pending, buffer_take_commit_views());
+			pending = list_concat_unique_oid(pending, buffer_commit_views(true));
 		}
 	}
 }
@@ -267,7 +283,7 @@ commit_views_at_xact(XactEvent event)
 	to_recheck = NIL;
 	if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE)
 		return;
-	pending = buffer_take_commit_views();
+	pending = buffer_commit_views(true);
 	if ((pending == NIL && rechecked == NIL) || !OidIsValid(catalog_find_relation("commit_data")))
 		return;
 	PushActiveSnapshot(GetTransactionSnapshot());

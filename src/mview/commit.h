@@ -11,6 +11,7 @@
 
 /* commit.c */
 extern void commit_views_at_xact(XactEvent event);
+extern void commit_views_lock_with(const List *relids);
 extern void commit_view_recheck(Oid relid);
 extern void commit_view_changed(const Mview *mview);
 

@@ -155,6 +155,7 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 {
 	char *name = relation_sql_name(relid);
 	ErrorHint hint;
+	Mview *latest;
 	List *rows;
 
 	require_relation_owner(relid);
@@ -170,6 +171,10 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 	if (get_rel_name(relid) == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("materialized view %s was dropped", name));
+
+	/* Any commit may have refreshed such a view, so its rows are checked instead. */
+	if (IsolationUsesXactSnapshot() && (latest = mview_find(relid)) != NULL && latest->on_commit)
+		return latest;
 	hint_begin(
 		&hint, ERRCODE_T_R_SERIALIZATION_FAILURE,
 		psprintf("Another transaction has refreshed or changed %s; run this one again.", name));

@@ -278,6 +278,9 @@ lock_all(const List *relids)
 
 	list_sort(sorted, list_oid_cmp);
 	foreach(cell, sorted)
+		require_relation_owner(lfirst_oid(cell));
+	commit_views_lock_with(sorted);
+	foreach(cell, sorted)
 		mviews = lappend(mviews, mview_lock(lfirst_oid(cell), RowExclusiveLock));
 	return mviews;
 }
