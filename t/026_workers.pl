@@ -114,7 +114,8 @@ $db->eventually('SELECT count(*) FROM v4', 2, 'a single worker serves refreshes'
 barrier($db, '... and other jobs');
 
 $db->sql(
-    q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type LIKE 'repl %'}
+    q{SET client_min_messages = error; -- a worker may have gone by itself
+      SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE backend_type LIKE 'repl %'}
 );
 barrier($db, 'the scheduler comes back after it is terminated');
 

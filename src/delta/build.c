@@ -102,13 +102,16 @@ query_create(void)
 	return query;
 }
 
-/* A Var for each column of a source or subquery. */
+/* A Var for each column of an entry that is not a table. */
 List *
 entry_columns(const RangeTblEntry *entry, int index)
 {
 	List *columns = NIL;
 	ListCell *cell;
 
+	if (entry->rtekind == RTE_FUNCTION)
+		expandRTE(unconstify(RangeTblEntry *, entry), index, 0, VAR_RETURNING_DEFAULT, -1, true,
+				  NULL, &columns);
 	foreach(cell, entry->subquery ? entry->subquery->targetList : NIL)
 		if (!lfirst_node(TargetEntry, cell)->resjunk)
 			columns = lappend(columns, makeVarFromTargetEntry(index, lfirst(cell)));
@@ -327,6 +330,16 @@ refers_outside(Node *node)
 	int depth = node && IsA(node, Query) ? -1 : 0;
 
 	return find_outer_reference(node, &depth);
+}
+
+/* A query that holds nothing but the entry, for looking into its expressions. */
+Node *
+entry_alone(RangeTblEntry *entry)
+{
+	Query *alone = query_create();
+
+	alone->rtable = list_make1(entry);
+	return (Node *) alone;
 }
 
 /* A copy of the expression for a subquery that has range table entry "varno" as its first. */

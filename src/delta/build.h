@@ -61,6 +61,7 @@ extern Aggref *make_aggregate(Oid function, Oid type, Node *argument, Expr *filt
 extern Node *null_like(const Node *value);
 extern Node *replace_sublink_parameters(Node *node, List *columns);
 extern bool refers_outside(Node *node);
+extern Node *entry_alone(RangeTblEntry *entry);
 extern void *push_down_except(const void *expression, int varno);
 extern bool split_comparison(Node *condition, bool (*is_inner)(Node *, void *), void *argument,
 							 Node **inner, Node **outer, bool *is_equality);

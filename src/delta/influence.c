@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
 
 #include "base/compat.h"
@@ -157,15 +158,6 @@ follow_sublinks(Node *node, Finder *finder)
 }
 
 static bool
-entry_refers_outside(const RangeTblEntry *entry)
-{
-	Query *alone = query_create();
-
-	alone->rtable = list_make1(unconstify(RangeTblEntry *, entry));
-	return refers_outside((Node *) alone);
-}
-
-static bool
 has_correlated_outer_join(Node *node, void *unused)
 {
 	if (node && IsA(node, JoinExpr) && ((JoinExpr *) node)->jointype != JOIN_INNER)
@@ -179,7 +171,7 @@ has_core(const Query *query)
 	ListCell *cell;
 
 	foreach(cell, query->rtable)
-		if (entry_refers_outside(lfirst(cell)))
+		if (refers_outside(entry_alone(lfirst(cell))))
 			return false;
 	return query->setOperations == NULL &&
 		   !has_correlated_outer_join((Node *) query->jointree, NULL);
@@ -229,7 +221,7 @@ follow_entries(Finder *finder, Query *query)
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
-		if (entry->subquery && entry_refers_outside(entry))
+		if (entry->subquery && refers_outside((Node *) entry->subquery))
 			follow_correlated(finder, entry->subquery);
 		else if (entry->subquery || entry_op(finder->tree, entry))
 			(void) add_influence(finder, op_of_entry(finder->tree, entry));
@@ -256,5 +248,7 @@ find_influences(Tree *tree, Query *query)
 	Finder finder = {.tree = tree, .filters = conjuncts_of(query->jointree->quals)};
 
 	(void) query_tree_walker(query, follow_sublinks, &finder, QTW_IGNORE_RANGE_TABLE);
+	if (list_length(query->rtable) > 1 && rt_fetch(2, query->rtable)->subquery)
+		follow_correlated(&finder, rt_fetch(2, query->rtable)->subquery);
 	return finder.influences;
 }

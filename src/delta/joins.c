@@ -35,7 +35,7 @@ column_position(const List *columns, const Var *var)
 	ListCell *cell;
 
 	foreach(cell, columns)
-		if (lfirst_node(Var, cell)->varno == var->varno &&
+		if (IsA(lfirst(cell), Var) && lfirst_node(Var, cell)->varno == var->varno &&
 			lfirst_node(Var, cell)->varattno == var->varattno)
 			return foreach_current_index(cell);
 	return -1;
@@ -222,6 +222,79 @@ make_join_outer(Query *query, JoinType type)
 			set_nulling_join(lfirst(cell), join->rtindex);
 }
 
+static bool
+is_lateral(const Query *query, const Node *from)
+{
+	return IsA(from, RangeTblRef) &&
+		   distinct_columns(
+			   entry_alone(rt_fetch(((const RangeTblRef *) from)->rtindex, query->rtable))) != NIL;
+}
+
+static bool
+has_all(const List *columns, const List *wanted)
+{
+	ListCell *cell;
+
+	foreach(cell, wanted)
+		if (column_position(columns, lfirst(cell)) < 0)
+			return false;
+	return true;
+}
+
+/* Joins a lateral entry to the item that it uses; "left_join", if given, says how. */
+static FromItem *
+lateral_item(Tree *tree, Query *query, FromItem *input, int index, const JoinExpr *left_join)
+{
+	RangeTblEntry *entry = copyObject(rt_fetch(index, query->rtable));
+	List *items = list_make2(input, make_item(NULL, entry_columns(entry, index)));
+	List *columns = used_columns(query, items);
+	Op op = {.kind = OP_SUBLINKS, .query = query_create(), .inputs = list_make1(input->op)};
+
+	if (!has_all(input->columns, distinct_columns(entry_alone(entry))) ||
+		(left_join && checkExprHasSubLink(left_join->quals)))
+	{
+		ListCell *cell;
+
+		tree_obstruct(tree, "LATERAL across an outer join, or with a subquery in its ON clause");
+		foreach(cell, columns)
+			(void) query_add_output(op.query, null_like(lfirst(cell)));
+		return make_item(tree_add(tree, (Op){.kind = OP_CONSTANT, .query = op.query}), columns);
+	}
+	(void) query_add_input(op.query, op_entry(input->op, READ_INHERITED));
+	(void) query_add_input(op.query, entry);
+	query_add_outputs(op.query, columns);
+	query_add_condition(op.query, left_join ? left_join->quals : NULL);
+	refer_to_items(op.query, items);
+	if (left_join)
+		make_join_outer(op.query, JOIN_LEFT);
+	op.influences = find_influences(tree, op.query);
+	return make_item(tree_add(tree, op), columns);
+}
+
+/* Takes from the lists the items that an entry uses, joined on the conditions among them. */
+static FromItem *
+take_items_used(Tree *tree, Query *query, RangeTblEntry *entry, List **items, List **conditions)
+{
+	List *used = distinct_columns(entry_alone(entry));
+	List *taken = NIL;
+	List *among = NIL;
+	List *columns;
+	ListCell *cell;
+	ListCell *column;
+
+	foreach(cell, *items)
+		foreach(column, used)
+			if (column_position(((FromItem *) lfirst(cell))->columns, lfirst(column)) >= 0)
+				taken = list_append_unique_ptr(taken, lfirst(cell));
+	columns = used_columns(query, taken);
+	foreach(cell, *conditions)
+		if (has_all(columns, distinct_columns(lfirst(cell))) && !refers_outside(lfirst(cell)))
+			among = lappend(among, lfirst(cell));
+	*items = list_difference_ptr(*items, taken);
+	*conditions = list_difference_ptr(*conditions, among);
+	return make_item(select_op(tree, taken, among, columns), columns);
+}
+
 /* An outer join is the inner join and the rows that it leaves out. */
 static FromItem *
 outer_join_item(Tree *tree, Query *query, const JoinExpr *join)
@@ -233,6 +306,9 @@ outer_join_item(Tree *tree, Query *query, const JoinExpr *join)
 	List *parts;
 	Op op;
 
+	if (join->jointype == JOIN_LEFT && is_lateral(query, join->rarg))
+		return lateral_item(tree, query, linitial(sides), ((RangeTblRef *) join->rarg)->rtindex,
+							join);
 	sides = lappend(sides, one_item(tree, query, swap ? join->larg : join->rarg));
 	columns = used_columns(query, sides);
 	op = op_over_items(OP_OUTER_JOIN, sides, conditions, columns);
@@ -254,7 +330,15 @@ gather_items(Tree *tree, Query *query, Node *from, List **items, List **conditio
 	ListCell *cell;
 
 	check_stack_depth();
-	if (IsA(from, RangeTblRef))
+	if (is_lateral(query, from))
+	{
+		int index = ((RangeTblRef *) from)->rtindex;
+		FromItem *input =
+			take_items_used(tree, query, rt_fetch(index, query->rtable), items, conditions);
+
+		*items = lappend(*items, lateral_item(tree, query, input, index, NULL));
+	}
+	else if (IsA(from, RangeTblRef))
 	{
 		int index = ((RangeTblRef *) from)->rtindex;
 		RangeTblEntry *entry = rt_fetch(index, query->rtable);
@@ -264,9 +348,9 @@ gather_items(Tree *tree, Query *query, Node *from, List **items, List **conditio
 	}
 	else if (IsA(from, FromExpr))
 	{
+		*conditions = list_concat(*conditions, conjuncts_of(((FromExpr *) from)->quals));
 		foreach(cell, ((FromExpr *) from)->fromlist)
 			gather_items(tree, query, lfirst(cell), items, conditions);
-		*conditions = list_concat(*conditions, conjuncts_of(((FromExpr *) from)->quals));
 	}
 	else if (join->jointype == JOIN_INNER)
 		gather_items(tree, query,

@@ -9,9 +9,11 @@
 
 #include "access/table.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/rel.h"
 
@@ -101,6 +103,17 @@ find_references(Node *node, Bitmapset **indexes)
 	return expression_tree_walker(node, find_references, indexes);
 }
 
+static void
+flatten_aliases_in_entry(Query *query, RangeTblEntry *entry)
+{
+	entry->subquery = (Query *) flatten_join_alias_vars(NULL, query, (Node *) entry->subquery);
+	entry->functions = (List *) flatten_join_alias_vars(NULL, query, (Node *) entry->functions);
+	entry->values_lists =
+		(List *) flatten_join_alias_vars(NULL, query, (Node *) entry->values_lists);
+	entry->tablefunc =
+		(TableFunc *) flatten_join_alias_vars(NULL, query, (Node *) entry->tablefunc);
+}
+
 /* Returns the range table entries that are left to be read. */
 static Bitmapset *
 flatten_aliases(Query *query)
@@ -114,6 +127,9 @@ flatten_aliases(Query *query)
 	query->targetList = linitial((List *) parts);
 	query->havingQual = lsecond((List *) parts);
 	query->jointree = lthird((List *) parts);
+	foreach(cell, query->rtable)
+		if (lfirst_node(RangeTblEntry, cell)->lateral)
+			flatten_aliases_in_entry(query, lfirst(cell));
 	forget_tables_and_groups(query);
 
 	(void) find_references((Node *) list_make2(query->jointree, query->setOperations), &read);
@@ -213,8 +229,6 @@ wrap_table(Simplifier *simplifier, RangeTblEntry *entry, int index)
 const char *
 entry_obstacle(const RangeTblEntry *entry)
 {
-	if (entry->lateral)
-		return "LATERAL, or a function in FROM that uses a table beside it";
 	if (entry->tablesample)
 		return "TABLESAMPLE";
 	if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_PARTITIONED_TABLE)
@@ -228,12 +242,39 @@ entry_obstacle(const RangeTblEntry *entry)
 	return NULL;
 }
 
+/* Makes the entry a subquery with its columns and then all of them as one; returns that one's
+ * number. */
+static AttrNumber
+add_whole_row(RangeTblEntry *entry, int index, Oid type)
+{
+	RangeTblEntry *inner = memcpy(palloc(sizeof(RangeTblEntry)), entry, sizeof(RangeTblEntry));
+	Query *query = query_create();
+	RowExpr *row = makeNode(RowExpr);
+	List *names;
+
+	(void) query_add_input(query, inner);
+	if (inner->rtekind == RTE_RELATION)
+		ChangeVarNodes((Node *) inner->securityQuals, index, 1, 0);
+	else
+		IncrementVarSublevelsUp_rtable(query->rtable, 1, 0);
+	expandRTE(inner, 1, 0, VAR_RETURNING_DEFAULT, -1, true, &names, &row->args);
+	row->row_typeid = type;
+	row->colnames = type == RECORDOID ? names : NIL;
+	row->location = -1;
+	query_add_outputs(query, lappend(list_copy(row->args), row));
+	*entry = *subquery_entry(query);
+	entry->lateral = inner->lateral;
+	inner->lateral = false;
+	return (AttrNumber) list_length(query->targetList);
+}
+
 static void
 simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const List *level_vars,
 			   const Bitmapset *set_outputs)
 {
 	Occurrence *occurrence = palloc0(sizeof(Occurrence));
 	Bitmapset *used = bms_copy(set_outputs);
+	AttrNumber whole_row = InvalidAttrNumber;
 	ListCell *cell;
 
 	tree_obstruct(simplifier->tree, entry_obstacle(entry));
@@ -243,8 +284,12 @@ simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const Li
 
 		if (var->varno != index)
 			continue;
-		if (var->varattno <= 0)
-			tree_obstruct(simplifier->tree, "a system column or a whole row");
+		if (var->varattno == 0 && whole_row == InvalidAttrNumber)
+			whole_row = add_whole_row(entry, index, var->vartype);
+		if (var->varattno == 0)
+			var->varattno = whole_row;
+		if (var->varattno < 0)
+			tree_obstruct(simplifier->tree, "a system column");
 		else
 			used = bms_add_member(used, var->varattno);
 		occurrence->vars = lappend(occurrence->vars, var);
@@ -258,11 +303,13 @@ simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const Li
 		simplifier->occurrences = lappend(simplifier->occurrences, occurrence);
 	else if (entry->rtekind == RTE_SUBQUERY)
 	{
-		bool barrier = entry->security_barrier;
+		RangeTblEntry *plain;
 
 		simplify(simplifier, entry->subquery, used);
-		*entry = *subquery_entry(entry->subquery);
-		entry->security_barrier = barrier;
+		plain = subquery_entry(entry->subquery);
+		plain->security_barrier = entry->security_barrier;
+		plain->lateral = entry->lateral;
+		*entry = *plain;
 	}
 }
 
@@ -315,6 +362,15 @@ simplify(Simplifier *simplifier, Query *query, const Bitmapset *used)
 	read = flatten_aliases(query);
 	clear_unused_outputs(query, used);
 	(void) query_tree_walker(query, simplify_sublinks, simplifier, QTW_IGNORE_RANGE_TABLE);
+
+	/* Simplifying a subquery copies the Vars by which it uses earlier entries. */
+	for (int lateral = list_length(query->rtable); lateral > 0; lateral--)
+		if (rt_fetch(lateral, query->rtable)->lateral)
+		{
+			simplify_entry(simplifier, rt_fetch(lateral, query->rtable), lateral,
+						   pull_vars_of_level((Node *) query, 0), NULL);
+			read = bms_del_member(read, lateral);
+		}
 
 	/* From here on nothing may copy these. */
 	level_vars = query->setOperations ? NIL : pull_vars_of_level((Node *) query, 0);

@@ -106,7 +106,8 @@ is_guarded(const Op *op, int column)
 	if (op->kind == OP_GROUPED && column >= op->nkeys)
 		return false;
 	foreach(cell, op->inputs && !op->query->setOperations ? pull_vars_of_level(value, 0) : NIL)
-		if (is_guarded(list_nth(op->inputs, lfirst_node(Var, cell)->varno - 1),
+		if (lfirst_node(Var, cell)->varno <= list_length(op->inputs) &&
+			is_guarded(list_nth(op->inputs, lfirst_node(Var, cell)->varno - 1),
 					   lfirst_node(Var, cell)->varattno - 1))
 			return true;
 	return false;

@@ -187,27 +187,17 @@ op_of_query(Tree *tree, Query *query)
 	return from_clause_op(tree, query, query_outputs(query));
 }
 
-static Op *
-constant_op(Tree *tree, const RangeTblEntry *entry)
-{
-	Query *query = query_create();
-	RangeTblEntry *copy = copyObjectImpl(entry);
-	List *columns;
-
-	(void) query_add_input(query, copy);
-	expandRTE(copy, 1, 0, VAR_RETURNING_DEFAULT, -1, true, NULL, &columns);
-	query_add_outputs(query, columns);
-	return tree_add(tree, (Op){.kind = OP_CONSTANT, .query = query});
-}
-
 /* The entry comes to stand for the operator. */
 Op *
 op_of_entry(Tree *tree, RangeTblEntry *entry)
 {
 	Op *op = entry_op(tree, entry);
 
+	entry->lateral = false;
 	if (op == NULL)
-		op = entry->subquery ? op_of_query(tree, entry->subquery) : constant_op(tree, entry);
+		op = entry->subquery ? op_of_query(tree, entry->subquery)
+							 : tree_add(tree, (Op){.kind = OP_CONSTANT,
+												   .query = query_of_entry(copyObject(entry))});
 	if (entry->security_barrier)
 		op = tree_add(tree, (Op){.kind = OP_SELECT,
 								 .query = query_of_entry(op_entry(op, READ_INHERITED)),

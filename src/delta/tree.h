@@ -19,10 +19,11 @@
 
 typedef enum OpKind
 {
-	OP_TABLE,	   /* the columns of a table that any part of the query uses */
-	OP_CONSTANT,   /* VALUES or a function */
-	OP_SELECT,	   /* an inner join, filter and projection */
-	OP_SUBLINKS,   /* a filter and projection of one input, with subqueries in them */
+	OP_TABLE,	 /* the columns of a table that any part of the query uses */
+	OP_CONSTANT, /* VALUES or a function */
+	OP_SELECT,	 /* an inner join, filter and projection */
+	OP_SUBLINKS, /* a filter and projection of one input, with subqueries in them; or its join to a
+					lateral entry */
 	OP_OUTER_JOIN, /* left or full */
 	OP_UNION_ALL,
 	OP_GROUPED /* input rows with equal keys make their output rows together */

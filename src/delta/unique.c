@@ -171,7 +171,7 @@ find_unique_columns(Op *op)
 
 	if (op->kind == OP_TABLE)
 		find_table_key(op);
-	else if (op->kind == OP_SELECT || op->kind == OP_SUBLINKS)
+	else if (op->kind == OP_SELECT || (op->kind == OP_SUBLINKS && list_length(query->rtable) == 1))
 		find_join_key(op, conjuncts_of(query->jointree->quals), list_length(op->inputs));
 	else if (op->kind == OP_OUTER_JOIN)
 	{

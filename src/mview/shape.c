@@ -77,11 +77,11 @@ flatten(const Query *query, Shape *shape)
 }
 
 static bool
-uses_special_column(Node *node, void *unused)
+uses_special_column(Node *node, void *whole_row)
 {
 	if (node && IsA(node, Var))
-		return ((Var *) node)->varattno <= 0;
-	return expression_tree_walker(node, uses_special_column, unused);
+		return *(bool *) whole_row ? ((Var *) node)->varattno == 0 : ((Var *) node)->varattno < 0;
+	return expression_tree_walker(node, uses_special_column, whole_row);
 }
 
 static const char *
@@ -92,8 +92,8 @@ expression_obstacle(Shape *shape)
 	Node *mutable;
 	Relation rel;
 
-	if (uses_special_column(both, NULL))
-		return "a system column or a whole row";
+	if (uses_special_column(both, &(bool){false}))
+		return "a system column";
 	rel = table_open(shape->table, NoLock);
 	both = (Node *) expression_planner((Expr *) expand_generated_columns_in_expr(both, rel, 1));
 	table_close(rel, NoLock);
@@ -176,7 +176,8 @@ shape_of_query(Query *rewritten)
 {
 	Shape *shape = palloc0(sizeof(Shape));
 
-	if (!flatten(rewritten, shape))
+	if (!flatten(rewritten, shape) ||
+		uses_special_column((Node *) list_make2(shape->conditions, shape->outputs), &(bool){true}))
 		return NULL;
 	shape->obstacle = expression_obstacle(shape);
 	shape->key = find_key(shape);

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -90,6 +91,20 @@ describe_targets(StringInfo out, const List *targets)
 	}
 }
 
+/* They show in JSON. */
+static void
+describe_field_names(StringInfo out, const RowExpr *row)
+{
+	TupleDesc desc =
+		row->row_typeid == RECORDOID ? NULL : lookup_rowtype_tupdesc_copy(row->row_typeid, -1);
+	ListCell *cell;
+
+	foreach(cell, row->colnames)
+		appendStringInfo(out, " %s", quote_identifier(strVal(lfirst(cell))));
+	for (int i = 0; desc && i < desc->natts; i++)
+		appendStringInfo(out, " %s", quote_identifier(NameStr(TupleDescAttr(desc, i)->attname)));
+}
+
 /* Returns false unless the node is one that the server cannot print by itself. */
 static bool
 describe_call(StringInfo out, Node *node)
@@ -139,6 +154,8 @@ describe_parts(Node *node, void *out)
 	if (node == NULL)
 		return NULL;
 	(void) check_functions_in_node(node, describe_function, out);
+	if (IsA(node, RowExpr))
+		describe_field_names(out, (RowExpr *) node);
 	if (IsA(node, Var))
 		appendStringInfo(out, " %u.%d", var->varlevelsup, var->varno);
 	else if (!describe_call(out, node))
