@@ -629,8 +629,8 @@ END;
 CREATE FUNCTION repl.recheck_commit_views() RETURNS event_trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_recheck_commit_views';
 CREATE EVENT TRIGGER repl_recheck ON ddl_command_end
-    WHEN TAG IN ('ALTER FUNCTION', 'ALTER POLICY', 'ALTER TABLE', 'ALTER VIEW', 'CREATE FUNCTION',
-                 'CREATE POLICY', 'CREATE VIEW')
+    WHEN TAG IN ('ALTER FUNCTION', 'ALTER POLICY', 'ALTER ROUTINE', 'ALTER TABLE', 'ALTER VIEW',
+                 'CREATE AGGREGATE', 'CREATE FUNCTION', 'CREATE POLICY', 'CREATE VIEW')
     EXECUTE FUNCTION repl.recheck_commit_views();
 CREATE EVENT TRIGGER repl_recheck_drop ON sql_drop
     WHEN TAG IN ('DROP POLICY')

@@ -18,6 +18,7 @@ typedef struct WriteOptions
 	bool load;				 /* the caller has emptied the table, and rebuilds its indexes */
 	bool triggers_may_query; /* the table, whose indexes must then keep up */
 	bool check_domains;
+	bool *missed_a_row;	  /* if given, set instead of failing */
 	Oid skipped_trigger;  /* the function of triggers that are not to fire */
 	Snapshot crosscheck;  /* if given, it must see each row that is replaced */
 	Checks *foreign_keys; /* receives the checks that the caller is to run */

@@ -348,6 +348,11 @@ replace_matching_rows(Writer *writer, const Change *change, int64 count)
 			locator_search(writer->locator, writer->sought, -1, true);
 			leaf = locator_next(writer->locator);
 		}
+		if (leaf < 0 && writer->context.options.missed_a_row)
+		{
+			*writer->context.options.missed_a_row = true;
+			return;
+		}
 		if (leaf < 0)
 			ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
 					errmsg("a row that its master changed is missing from %s",

@@ -152,10 +152,15 @@ static bool
 has_one_form(const Node *column)
 {
 	TypeCacheEntry *type = lookup_type_cache(exprType(column), TYPECACHE_BTREE_OPFAMILY);
+	Oid test = get_opfamily_proc(type->btree_opf, type->btree_opintype, type->btree_opintype,
+								 BTEQUALIMAGE_PROC);
 
-	return (exprType(column) == NUMERICOID && exprTypmod(column) >= 0) ||
-		   OidIsValid(get_opfamily_proc(type->btree_opf, type->btree_opintype, type->btree_opintype,
-										BTEQUALIMAGE_PROC));
+	if (type->btree_opintype == NUMERICOID || type->btree_opintype == BPCHAROID)
+		return exprTypmod(column) >= 0 && (!OidIsValid(exprCollation(column)) ||
+										   get_collation_isdeterministic(exprCollation(column)));
+	return OidIsValid(test) &&
+		   DatumGetBool(OidFunctionCall1Coll(test, exprCollation(column),
+											 ObjectIdGetDatum(type->btree_opintype)));
 }
 
 /*

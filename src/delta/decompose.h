@@ -48,6 +48,7 @@ extern void find_root_keys(Tree *tree);
 
 /* ties.c */
 extern bool aggregate_follows_order(const Aggref *aggregate);
+extern bool window_call_follows_order(const WindowFunc *call, const List *windows);
 extern void break_ties(Tree *tree);
 
 #endif

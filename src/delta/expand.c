@@ -57,7 +57,8 @@ expand_op(RangeTblEntry *entry, const Op *op, Place place)
 	}
 	query = copyObject(op->query);
 	if (op->kind == OP_TABLE && place.reading != READ_NOW)
-		mark_for_past_scan(query, op, need_source(expansion, place.reading, op));
+		mark_for_past_scan(query, op, need_source(expansion, place.reading, op),
+						   changes_of(run, op)->count);
 	expand_level(query, place);
 	*entry = *subquery_entry(query);
 	entry->security_barrier = op->barrier;

@@ -7,15 +7,15 @@
 
 #include "nodes/extensible.h"
 
-/* The elements of the plan's custom_private; custom_exprs has a value for each key. */
+/*
+ * The elements of the plan's custom_private.  Its custom_exprs are its keys: equalities
+ * between an expression on the row and one that is known before the scan.
+ */
 enum
 {
-	PAST_NAME,		  /* of the source that has the changes */
-	PAST_COLUMNS,	  /* the table's that the changes have */
-	PAST_POSITIONS,	  /* of each among the outputs of the plan below */
-	PAST_KEY_COLUMNS, /* those of the changes that conditions equate with a value */
-	PAST_KEY_OPERATORS,
-	PAST_KEY_COLLATIONS
+	PAST_NAME,	   /* of the source that has the changes */
+	PAST_COLUMNS,  /* the table's that the changes have */
+	PAST_POSITIONS /* of each among the outputs of the plan below */
 };
 
 extern const CustomScanMethods past_scan_methods;

@@ -20,6 +20,7 @@
 
 #include "base/compat.h"
 #include "delta/past.h"
+#include "delta/stability.h"
 #include "delta/task.h"
 
 static get_relation_info_hook_type next_relation_info_hook;
@@ -27,15 +28,16 @@ static set_rel_pathlist_hook_type next_pathlist_hook;
 
 /* For a copy of the table's query. */
 void
-mark_for_past_scan(Query *query, const Op *table, char *name)
+mark_for_past_scan(Query *query, const Op *table, char *name, int64 changes)
 {
 	RangeTblEntry *entry = linitial(query->rtable);
 
 	/* Without a condition it could become a member of a UNION ALL, which sets its columns. */
 	query_add_condition(query, makeBoolConst(true, false));
 
-	/* A table's entry has no other use for these two fields, and they survive copying. */
+	/* A table's entry has no other use for these fields, and they survive copying. */
 	entry->enrname = name;
+	entry->enrtuples = (double) changes;
 	for (int attnum = -1; (attnum = bms_next_member(table->columns, attnum)) >= 0;)
 		entry->joinleftcols = lappend_int(entry->joinleftcols, attnum);
 }
@@ -135,40 +137,39 @@ output_position(const Plan *plan, AttrNumber attnum)
 	elog(ERROR, "column %d is missing below a past scan", attnum);
 }
 
-/* Adds the condition as a key if it equates a column with something known before the scan. */
-static void
-add_key(PlannerInfo *root, CustomScan *scan, const OpExpr *condition)
+/* The condition as a key, with the row's side first; or NULL. */
+static OpExpr *
+as_key(PlannerInfo *root, const RelOptInfo *rel, OpExpr *condition)
 {
-	const List *columns = list_nth(scan->custom_private, PAST_COLUMNS);
-
 	if (!is_opclause(condition) || list_length(condition->args) != 2 ||
-		!op_hashjoinable(condition->opno, exprType(linitial(condition->args))))
-		return;
-	for (int side = 0; side < 2; side++)
-	{
-		Node *operand = list_nth(condition->args, side);
-		Var *column =
-			(Var *) (IsA(operand, RelabelType) ? (Node *) ((RelabelType *) operand)->arg : operand);
-		Node *value = list_nth(condition->args, !side);
-		Oid equals = side == 0 ? condition->opno : get_commutator(condition->opno);
-		ListCell *private = list_head(scan->custom_private);
-		int position = 0;
+		!op_hashjoinable(condition->opno, exprType(linitial(condition->args))) ||
+		!OidIsValid(get_commutator(condition->opno)) || contain_subplans((Node *) condition) ||
+		needs_guard((Node *) condition, NULL))
+		return NULL;
+	condition = copyObject(condition);
+	if (!bms_equal(pull_varnos(root, linitial(condition->args)), rel->relids))
+		CommuteOpExpr(condition);
+	if (!bms_equal(pull_varnos(root, linitial(condition->args)), rel->relids) ||
+		has_parameter(linitial(condition->args), NULL) ||
+		bms_overlap(pull_varnos(root, lsecond(condition->args)), rel->relids))
+		return NULL;
+	return condition;
+}
 
-		if (!IsA(column, Var) || column->varno != (int) scan->scan.scanrelid ||
-			!OidIsValid(equals) || bms_is_member(column->varno, pull_varnos(root, value)) ||
-			contain_subplans(value))
-			continue;
-		while (list_nth_int(columns, position) != column->varattno)
-			position++;
-		lfirst(&private[PAST_KEY_COLUMNS]) =
-			lappend_int(lfirst(&private[PAST_KEY_COLUMNS]), position);
-		lfirst(&private[PAST_KEY_OPERATORS]) =
-			lappend_oid(lfirst(&private[PAST_KEY_OPERATORS]), equals);
-		lfirst(&private[PAST_KEY_COLLATIONS]) =
-			lappend_oid(lfirst(&private[PAST_KEY_COLLATIONS]), condition->inputcollid);
-		scan->custom_exprs = lappend(scan->custom_exprs, copyObject(value));
-		return;
+static List *
+keys_among(PlannerInfo *root, const RelOptInfo *rel, List *clauses)
+{
+	List *keys = NIL;
+	ListCell *cell;
+
+	foreach(cell, extract_actual_clauses(clauses, false))
+	{
+		OpExpr *key = as_key(root, rel, lfirst(cell));
+
+		if (key)
+			keys = lappend(keys, key);
 	}
+	return keys;
 }
 
 static Plan *
@@ -189,20 +190,19 @@ make_past_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *outpu
 	foreach(cell, entry->joinleftcols)
 		positions =
 			lappend_int(positions, output_position(linitial(below), (AttrNumber) lfirst_int(cell)));
-	scan->custom_private =
-		list_concat(list_make3(makeString(entry->enrname), entry->joinleftcols, positions),
-					list_make3(NIL, NIL, NIL));
-	foreach(cell, scan->scan.plan.qual)
-		add_key(root, scan, lfirst(cell));
+	scan->custom_private = list_make3(makeString(entry->enrname), entry->joinleftcols, positions);
+	scan->custom_exprs = keys_among(root, rel, clauses);
 	return &scan->scan.plan;
 }
 
 static const CustomPathMethods past_path_methods = {"repl past", make_past_scan};
 
 static Path *
-past_path(Path *present)
+past_path(PlannerInfo *root, const RangeTblEntry *entry, Path *present)
 {
 	CustomPath *path = makeNode(CustomPath);
+	List *clauses = list_concat_copy(present->parent->baserestrictinfo,
+									 present->param_info ? present->param_info->ppi_clauses : NIL);
 
 	path->path = *present;
 	path->path.type = T_CustomPath;
@@ -210,6 +210,8 @@ past_path(Path *present)
 	path->path.parallel_safe = false;
 	path->path.pathkeys = NIL;
 	path->path.total_cost += cpu_tuple_cost * present->rows;
+	if (keys_among(root, present->parent, clauses) == NIL)
+		path->path.total_cost += cpu_tuple_cost * entry->enrtuples;
 	path->custom_paths = list_make1(present);
 	path->methods = &past_path_methods;
 	return &path->path;
@@ -228,7 +230,7 @@ replace_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *en
 	present = rel->pathlist;
 	rel->pathlist = rel->partial_pathlist = NIL;
 	foreach(cell, present)
-		add_path(rel, past_path(lfirst(cell)));
+		add_path(rel, past_path(root, entry, lfirst(cell)));
 
 	/* Or the planner would make new paths from those of the partitions. */
 	rel->nparts = 0;

@@ -2,8 +2,8 @@
  * past_scan.c
  *		Reads a table as it was: its rows now, less those that came, plus those that went.
  *
- * Rows that came are known by their encoding.  Those that went are hashed by the
- * columns that the scan's conditions fix, so a nested loop stays cheap.
+ * Rows that came are known by their encoding.  Those that went are hashed by what
+ * the scan's conditions fix, so a nested loop stays cheap.
  */
 #include "postgres.h"
 
@@ -42,14 +42,13 @@ typedef struct PastSource
 	bool with_those_that_went;
 } PastSource;
 
-typedef struct PastKey
+/* The row's side of an equality, or the other. */
+typedef struct Operand
 {
-	int column;
-	Oid collation;
-	FmgrInfo hash_column;
-	FmgrInfo hash_value;
 	ExprState *value;
-} PastKey;
+	FmgrInfo hash;
+	Oid collation;
+} Operand;
 
 /* How many equal rows that came have been passed over, in which round of the scan. */
 typedef struct Passed
@@ -70,7 +69,8 @@ typedef struct PastScan
 	uint64 round;
 	Passed *passed;
 
-	List *keys;
+	List *row_keys; /* Operand */
+	List *wanted_keys;
 	int *buckets; /* chains of the rows that went */
 	int *chain;
 	uint32 mask;
@@ -166,25 +166,34 @@ past_for_scan(Run *run, const Op *table, Reading reading)
 	return source;
 }
 
+static Operand *
+make_operand(PastScan *scan, Expr *value, Oid hash, Oid collation)
+{
+	Operand *operand = palloc(sizeof(Operand));
+
+	operand->value = ExecInitExpr(value, &scan->base.ss.ps);
+	fmgr_info(hash, &operand->hash);
+	operand->collation = collation;
+	return operand;
+}
+
 static void
 prepare_keys(PastScan *scan, const CustomScan *plan)
 {
-	for (int i = 0; i < list_length(plan->custom_exprs); i++)
-	{
-		PastKey *key = palloc(sizeof(PastKey));
-		Oid hash_column;
-		Oid hash_value;
+	ListCell *cell;
 
-		if (!get_op_hash_functions(
-				list_nth_oid(list_nth(plan->custom_private, PAST_KEY_OPERATORS), i), &hash_column,
-				&hash_value))
+	foreach(cell, plan->custom_exprs)
+	{
+		const OpExpr *key = lfirst(cell);
+		Oid left;
+		Oid right;
+
+		if (!get_op_hash_functions(key->opno, &left, &right))
 			continue;
-		key->column = list_nth_int(list_nth(plan->custom_private, PAST_KEY_COLUMNS), i);
-		key->collation = list_nth_oid(list_nth(plan->custom_private, PAST_KEY_COLLATIONS), i);
-		fmgr_info(hash_column, &key->hash_column);
-		fmgr_info(hash_value, &key->hash_value);
-		key->value = ExecInitExpr(list_nth(plan->custom_exprs, i), &scan->base.ss.ps);
-		scan->keys = lappend(scan->keys, key);
+		scan->row_keys = lappend(scan->row_keys,
+								 make_operand(scan, linitial(key->args), left, key->inputcollid));
+		scan->wanted_keys = lappend(
+			scan->wanted_keys, make_operand(scan, lsecond(key->args), right, key->inputcollid));
 	}
 }
 
@@ -278,26 +287,24 @@ fetch_gone(PastScan *scan, int number)
 	slot_getallattrs(ExecStoreMinimalTuple(scan->source.past->went[number], scan->gone, false));
 }
 
-/* Of the row in "gone", or of the values that the conditions now ask for. */
 static uint32
-bucket_of(PastScan *scan, bool of_row)
+bucket_of(PastScan *scan, const List *operands)
 {
 	ExprContext *context = scan->base.ss.ps.ps_ExprContext;
 	MemoryContext caller = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
 	uint32 hash = 0;
 	ListCell *cell;
 
-	foreach(cell, scan->keys)
+	context->ecxt_scantuple = scan->base.ss.ss_ScanTupleSlot;
+	foreach(cell, operands)
 	{
-		PastKey *key = lfirst(cell);
-		bool isnull = of_row && scan->gone->tts_isnull[key->column];
-		Datum value = of_row ? scan->gone->tts_values[key->column]
-							 : ExecEvalExpr(key->value, context, &isnull);
+		Operand *operand = lfirst(cell);
+		bool isnull;
+		Datum value = ExecEvalExpr(operand->value, context, &isnull);
 
 		if (!isnull)
 			hash = hash_combine(
-				hash, DatumGetUInt32(FunctionCall1Coll(
-						  of_row ? &key->hash_column : &key->hash_value, key->collation, value)));
+				hash, DatumGetUInt32(FunctionCall1Coll(&operand->hash, operand->collation, value)));
 	}
 	MemoryContextSwitchTo(caller);
 	ResetExprContext(context);
@@ -310,7 +317,7 @@ hash_those_that_went(PastScan *scan)
 	int count = scan->source.past->nwent;
 	MemoryContext context = scan->base.ss.ps.state->es_query_cxt;
 
-	scan->mask = scan->keys ? pg_nextpower2_32(2 * count + 1) - 1 : 0;
+	scan->mask = scan->row_keys ? pg_nextpower2_32(2 * count + 1) - 1 : 0;
 	scan->buckets = MemoryContextAlloc(context, (scan->mask + (Size) 1) * sizeof(int));
 	scan->chain = MemoryContextAlloc(context, count * sizeof(int));
 	memset(scan->buckets, NO_ROW, (scan->mask + (Size) 1) * sizeof(int));
@@ -320,7 +327,8 @@ hash_those_that_went(PastScan *scan)
 
 		CHECK_FOR_INTERRUPTS();
 		fetch_gone(scan, i);
-		bucket = bucket_of(scan, true);
+		(void) store_row(scan, scan->gone->tts_values, scan->gone->tts_isnull);
+		bucket = bucket_of(scan, scan->row_keys);
 		scan->chain[i] = scan->buckets[bucket];
 		scan->buckets[bucket] = i;
 	}
@@ -340,7 +348,7 @@ next_row(ScanState *node)
 		if (scan->source.with_those_that_went && scan->buckets == NULL)
 			hash_those_that_went(scan);
 		if (scan->source.with_those_that_went)
-			scan->next = scan->buckets[bucket_of(scan, false)];
+			scan->next = scan->buckets[bucket_of(scan, scan->wanted_keys)];
 	}
 	if (scan->copies == 0)
 	{

@@ -22,6 +22,8 @@
 #include "delta/decompose.h"
 #include "delta/stability.h"
 
+#define RELIES_ON_ORDER "a part that relies on a subquery's ORDER BY instead of its own"
+
 /* One mention of a table. */
 typedef struct Occurrence
 {
@@ -45,6 +47,7 @@ typedef struct Inlining
 } Inlining;
 
 static void simplify(Simplifier *simplifier, Query *query, const Bitmapset *used);
+static bool reads_sorted_subquery(const Query *query);
 
 static bool
 count_part(Simplifier *simplifier)
@@ -59,6 +62,7 @@ static bool
 inline_cte(Node *node, Inlining *inlining)
 {
 	RangeTblEntry *entry = (RangeTblEntry *) node;
+	Alias *names;
 	Query *copy;
 
 	if (node && IsA(node, Query))
@@ -75,7 +79,14 @@ inline_cte(Node *node, Inlining *inlining)
 		return false;
 	copy = copyObjectImpl(inlining->cte->ctequery);
 	IncrementVarSublevelsUp((Node *) copy, inlining->depth, 1);
+	names = entry->eref;
 	*entry = *subquery_entry(copy);
+	entry->eref = names;
+
+	/* One that the planner would run by itself may be there to guard a later condition. */
+	entry->security_barrier =
+		inlining->cte->ctematerialized == CTEMaterializeAlways ||
+		(inlining->cte->ctematerialized == CTEMaterializeDefault && inlining->cte->cterefcount > 1);
 	return false;
 }
 
@@ -178,6 +189,15 @@ all_outputs(const Query *query)
 }
 
 static bool
+is_positive_constant(Node *count)
+{
+	const Const *value = (Const *) eval_const_expressions(NULL, count);
+
+	return value && IsA(value, Const) && !value->constisnull &&
+		   DatumGetInt64(value->constvalue) > 0;
+}
+
+static bool
 simplify_sublinks(Node *node, Simplifier *simplifier)
 {
 	SubLink *sublink = (SubLink *) node;
@@ -187,6 +207,11 @@ simplify_sublinks(Node *node, Simplifier *simplifier)
 		Query *subquery = (Query *) sublink->subselect;
 		bool exists = sublink->subLinkType == EXISTS_SUBLINK;
 
+		if (sublink->subLinkType == ARRAY_SUBLINK && subquery->sortClause == NIL &&
+			reads_sorted_subquery(subquery))
+			tree_obstruct(simplifier->tree, RELIES_ON_ORDER);
+		if (exists && is_positive_constant(subquery->limitCount))
+			subquery->limitCount = NULL;
 		simplify(simplifier, subquery, exists ? NULL : all_outputs(subquery));
 	}
 	return expression_tree_walker(node, simplify_sublinks, simplifier);
@@ -314,11 +339,42 @@ simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const Li
 }
 
 static bool
-has_aggregate_that_follows_order(Node *node, void *unused)
+has_call_that_follows_order(Node *node, const Query *query)
 {
 	if (node && IsA(node, Aggref))
 		return aggregate_follows_order((Aggref *) node);
-	return expression_tree_walker(node, has_aggregate_that_follows_order, unused);
+	if (node && IsA(node, WindowFunc) &&
+		window_call_follows_order((WindowFunc *) node, query->windowClause) &&
+		list_nth_node(WindowClause, query->windowClause, (int) ((WindowFunc *) node)->winref - 1)
+				->orderClause == NIL)
+		return true;
+	return expression_tree_walker(node, has_call_that_follows_order, unconstify(Query *, query));
+}
+
+static bool
+reads_sorted_subquery(const Query *query)
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	foreach(cell, query->rtable)
+	{
+		const Query *subquery = lfirst_node(RangeTblEntry, cell)->subquery;
+
+		if (subquery &&
+			(subquery->sortClause || (!subquery->hasAggs && reads_sorted_subquery(subquery))))
+			return true;
+	}
+	return false;
+}
+
+static bool
+follows_order(const Query *query)
+{
+	return (query->hasDistinctOn &&
+			list_length(query->sortClause) <= list_length(query->distinctClause)) ||
+		   has_call_that_follows_order((Node *) list_make2(query->targetList, query->havingQual),
+									   query);
 }
 
 static const char *
@@ -335,14 +391,10 @@ clause_obstacle(const Query *query)
 	foreach(cell, query->targetList)
 		if (lfirst_node(TargetEntry, cell)->resjunk && expression_returns_set(lfirst(cell)))
 			return "a set-returning function outside its select list";
-	foreach(cell, query->rtable)
-	{
-		const Query *subquery = lfirst_node(RangeTblEntry, cell)->subquery;
-
-		if (subquery && subquery->sortClause &&
-			has_aggregate_that_follows_order((Node *) query->targetList, NULL))
-			return "an aggregate that relies on a subquery's ORDER BY instead of its own";
-	}
+	if (query->hasDistinctOn && query->hasTargetSRFs)
+		return "DISTINCT ON beside a set-returning function";
+	if (follows_order(query) && reads_sorted_subquery(query))
+		return RELIES_ON_ORDER;
 	return NULL;
 }
 

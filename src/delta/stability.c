@@ -15,6 +15,7 @@
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
 #include "parser/parse_coerce.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -82,10 +83,10 @@ has_unpinned_type(const List *values)
 
 /* Without the TM prefix, dates are not written by the locale. */
 static bool
-is_plain_date_format(const List *arguments)
+is_plain_date_format(const List *arguments, Oid date_type)
 {
-	Const *format = lsecond(arguments);
-	char category = TypeCategory(exprType(linitial(arguments)));
+	Const *format = llast(arguments);
+	char category = TypeCategory(date_type);
 	char *pattern;
 
 	if (!IsA(format, Const) || format->constisnull ||
@@ -111,12 +112,16 @@ is_pinned(Node *node, Oid function)
 
 	/* Reading text is another matter: it may say "today". */
 	if (IsA(node, CoerceViaIO))
-		return TypeCategory(exprType(node)) == TYPCATEGORY_STRING &&
+		return (TypeCategory(exprType(node)) == TYPCATEGORY_STRING ||
+				type_is_enum(exprType(node))) &&
 			   !has_unpinned_type(list_make1(((CoerceViaIO *) node)->arg));
 	for (int i = 0; pinned_prefixes[i]; i++)
 		listed |= strncmp(name, pinned_prefixes[i], strlen(pinned_prefixes[i])) == 0;
-	return (listed || (strcmp(name, "to_char") == 0 && is_plain_date_format(arguments))) &&
-		   !has_unpinned_type(arguments);
+	if (strcmp(name, "to_char") == 0)
+		listed = is_plain_date_format(arguments, exprType(linitial(arguments)));
+	if (strcmp(name, "to_date") == 0 || strcmp(name, "to_timestamp") == 0)
+		listed = is_plain_date_format(arguments, exprType(node));
+	return listed && !has_unpinned_type(arguments);
 }
 
 /* The functions that an aggregate calls; NIL for any other function. */
@@ -190,7 +195,11 @@ find_unstable(Node *node, const char **name)
 
 	if (!search_node(node, &search))
 		return NULL;
-	*name = OidIsValid(search.function) ? psprintf("%s()", get_func_name(search.function))
+	*name = IsA(search.node, CoerceViaIO)
+				? psprintf("a cast from %s to %s",
+						   format_type_be(exprType((Node *) ((CoerceViaIO *) search.node)->arg)),
+						   format_type_be(exprType(search.node)))
+			: OidIsValid(search.function) ? psprintf("%s()", get_func_name(search.function))
 			: IsA(search.node, SQLValueFunction)
 				? deparse_expression(search.node, NIL, false, false)
 				: "a JSON path";
@@ -229,16 +238,47 @@ needs_guard(Node *node, void *unused)
 		   expression_tree_walker(node, needs_guard, unused);
 }
 
+static bool
+is_about_role(const Node *node)
+{
+	const SQLValueFunction *value = (const SQLValueFunction *) node;
+
+	if (IsA(node, SQLValueFunction))
+		return value->op == SVFOP_CURRENT_USER || value->op == SVFOP_CURRENT_ROLE ||
+			   value->op == SVFOP_USER;
+	return IsA(node, FuncExpr) && ((const FuncExpr *) node)->funcid < FirstGenbkiObjectId &&
+		   strcmp(get_func_name(((const FuncExpr *) node)->funcid), "pg_has_role") == 0;
+}
+
+static Node *
+fold_calls(Node *node, bool *depends_on_session)
+{
+	PlannerInfo *root;
+	Node *folded;
+
+	if (node && IsA(node, Query))
+		return (Node *) query_tree_mutator((Query *) node, fold_calls, depends_on_session, 0);
+	node = expression_tree_mutator(node, fold_calls, depends_on_session);
+	if (node == NULL ||
+		!(IsA(node, SQLValueFunction) || IsA(node, FuncExpr) || IsA(node, OpExpr) ||
+		  IsA(node, CoerceViaIO)) ||
+		checkExprHasSubLink(node) || contain_aggs_of_level(node, 0))
+		return node;
+	root = makeNode(PlannerInfo);
+	root->glob = makeNode(PlannerGlobal);
+	folded = estimate_expression_value(root, node);
+	if (!IsA(folded, Const))
+		return node;
+	*depends_on_session |= contain_mutable_functions(node) && !is_about_role(node);
+	return folded;
+}
+
 /*
- * A policy's stable parts, such as current_user, become constants.  These enter
- * the signature, so that a change of their values is noticed.
+ * A policy's stable parts become constants.  These enter the signature, so that a change
+ * of their values is noticed.  Those about the current role do not depend on the session.
  */
 List *
 fold_policies(List *policies, bool *depends_on_session)
 {
-	PlannerInfo *root = makeNode(PlannerInfo);
-
-	root->glob = makeNode(PlannerGlobal);
-	*depends_on_session |= contain_mutable_functions((Node *) policies);
-	return (List *) estimate_expression_value(root, (Node *) policies);
+	return (List *) fold_calls((Node *) policies, depends_on_session);
 }

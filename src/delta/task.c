@@ -143,6 +143,11 @@ task_variant(const Run *run, const Task *task)
 	uint32 hash = run->variant;
 	ListCell *cell;
 
+	/* A past scan may have to go through its table's changes each time. */
+	foreach(cell, run->tree->tables)
+		if (changes_of(run, lfirst(cell)))
+			hash = hash_combine(
+				hash, pg_leftmost_one_pos64(changes_of(run, lfirst(cell))->count | 1) / 4);
 	foreach(cell, task->rows)
 	{
 		const Rows *rows = lfirst(cell);

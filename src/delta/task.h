@@ -79,7 +79,7 @@ extern double cost_for_one_key(Run *run, Op *op);
 extern void find_sublink_changes(Run *run, Op *op, Rows *into);
 
 /* past_plan.c and past_scan.c */
-extern void mark_for_past_scan(Query *query, const Op *table, char *name);
+extern void mark_for_past_scan(Query *query, const Op *table, char *name, int64 changes);
 extern void *past_for_scan(Run *run, const Op *table, Reading reading);
 
 /* totals.c */

@@ -103,10 +103,22 @@ sort_by_values(Tree *tree, List **targets, List *values)
 	return clause;
 }
 
+/* They decide nothing, and one of type unknown cannot be compared. */
+static List *
+without_constants(List *values)
+{
+	ListCell *cell;
+
+	foreach(cell, values)
+		if (IsA(lfirst(cell), Const))
+			values = foreach_delete_current(values, cell);
+	return values;
+}
+
 static void
 order_aggregate(Tree *tree, Aggref *call)
 {
-	List *arguments = get_tlist_exprs(call->args, false);
+	List *arguments = without_constants(get_tlist_exprs(call->args, false));
 
 	if (call->aggkind == AGGKIND_NORMAL && call->aggdistinct == NIL && arguments &&
 		!ignores_order(call->aggfnoid, call->aggtype) &&
@@ -114,13 +126,13 @@ order_aggregate(Tree *tree, Aggref *call)
 		call->aggorder = lappend(call->aggorder, sort_by_values(tree, &call->args, arguments));
 }
 
-static bool
-window_call_ignores_order(const WindowFunc *call, const List *windows)
+bool
+window_call_follows_order(const WindowFunc *call, const List *windows)
 {
 	const WindowClause *window = list_nth(windows, (int) call->winref - 1);
 
-	return ignores_order(call->winfnoid, call->wintype) &&
-		   !(call->winagg && (window->frameOptions & FRAMEOPTION_ROWS));
+	return !ignores_order(call->winfnoid, call->wintype) ||
+		   (call->winagg && (window->frameOptions & FRAMEOPTION_ROWS));
 }
 
 /*
@@ -162,7 +174,7 @@ order_windows(Tree *tree, Query *query)
 	{
 		const WindowFunc *call = (WindowFunc *) lfirst_node(TargetEntry, cell)->expr;
 
-		if (IsA(call, WindowFunc) && !window_call_ignores_order(call, query->windowClause))
+		if (IsA(call, WindowFunc) && window_call_follows_order(call, query->windowClause))
 			order_window(tree, query, list_nth(query->windowClause, (int) call->winref - 1));
 	}
 }
@@ -174,7 +186,8 @@ order_rows(Tree *tree, Query *query)
 	if (list_length(query->sortClause) < list_length(query->distinctClause))
 		query->sortClause = copyObject(query->distinctClause);
 	query->sortClause =
-		lappend(query->sortClause, sort_by_values(tree, &query->targetList, query_outputs(query)));
+		lappend(query->sortClause,
+				sort_by_values(tree, &query->targetList, without_constants(query_outputs(query))));
 }
 
 static void
@@ -188,10 +201,27 @@ order_array(Tree *tree, Query *query)
 		order_rows(tree, query);
 }
 
+/* Otherwise its order follows from the row around it, as that of unnest() does. */
+static bool
+reads_table(Node *node, Tree *tree)
+{
+	const Op *op = node && IsA(node, RangeTblEntry) ? entry_op(tree, (RangeTblEntry *) node) : NULL;
+	ListCell *cell;
+
+	foreach(cell, op ? tree->tables : NIL)
+		if (op == lfirst(cell) || bms_is_member(((Op *) lfirst(cell))->id, op->below))
+			return true;
+	if (node && IsA(node, Query))
+		return range_table_walker(((Query *) node)->rtable, reads_table, tree,
+								  QTW_EXAMINE_RTES_BEFORE);
+	return false;
+}
+
 typedef struct Visit
 {
 	Tree *tree;
 	const List *windows;
+	bool is_unordered;
 } Visit;
 
 static bool
@@ -200,22 +230,23 @@ visit_node(Node *node, Visit *visit)
 	if (node && IsA(node, Query))
 	{
 		Query *query = (Query *) node;
-		Visit inside = {visit->tree, query->windowClause};
+		Visit inside = {visit->tree, query->windowClause, reads_table(node, visit->tree)};
 
 		(void) query_tree_walker(query, visit_node, &inside, 0);
-		if (query->hasDistinctOn)
+		if (query->hasDistinctOn && inside.is_unordered)
 			order_rows(visit->tree, query);
 		return false;
 	}
 	if (node == NULL)
 		return false;
 	(void) expression_tree_walker(node, visit_node, visit);
-	if (IsA(node, Aggref))
+	if (IsA(node, Aggref) && visit->is_unordered)
 		order_aggregate(visit->tree, (Aggref *) node);
-	else if (IsA(node, SubLink) && ((SubLink *) node)->subLinkType == ARRAY_SUBLINK)
+	else if (IsA(node, SubLink) && ((SubLink *) node)->subLinkType == ARRAY_SUBLINK &&
+			 reads_table(((SubLink *) node)->subselect, visit->tree))
 		order_array(visit->tree, (Query *) ((SubLink *) node)->subselect);
-	else if (IsA(node, WindowFunc) &&
-			 !window_call_ignores_order((WindowFunc *) node, visit->windows))
+	else if (IsA(node, WindowFunc) && visit->is_unordered &&
+			 window_call_follows_order((WindowFunc *) node, visit->windows))
 		tree_obstruct(visit->tree, psprintf("the window function %s() in a correlated subquery",
 											get_func_name(((WindowFunc *) node)->winfnoid)));
 	return false;

@@ -12,6 +12,7 @@
 #include "access/htup_details.h"
 #include "access/tableam.h"
 #include "catalog/partition.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "storage/bufmgr.h"
@@ -121,6 +122,17 @@ number_of_columns(Oid relid)
 	return tuple ? ((Form_pg_class) GETSTRUCT(tuple))->relnatts : 0;
 }
 
+/* A parallel pg_restore may load a partition after its parent has got the row trigger. */
+static bool
+lacks_statement_trigger(Relation rel, const Trigger *row_trigger)
+{
+	for (int i = 0; i < rel->trigdesc->numtriggers; i++)
+		if (rel->trigdesc->triggers[i].tgfoid == row_trigger->tgfoid &&
+			TRIGGER_FOR_TRUNCATE(rel->trigdesc->triggers[i].tgtype))
+			return false;
+	return true;
+}
+
 static void
 build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 {
@@ -137,6 +149,8 @@ build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 		(Capture){.trigger = trigger->tgoid, .context = context, .relid = RelationGetRelid(rel)};
 	if (find_log(rel, trigger, &capture->log))
 		demand = log_demand(capture->log.id);
+	if (demand.restored && demand.readers == NIL && lacks_statement_trigger(rel, trigger))
+		demand = (LogDemand){0};
 
 	/* Nobody will tell us if an uncommitted reader aborts. */
 	capture->only_generation = demand.tentative ? buffer_generation : 0;

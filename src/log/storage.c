@@ -30,6 +30,13 @@
 #define PAGES_BETWEEN_CHECKS (1024 * 1024 / BLCKSZ)
 #define LEAST_COMPRESSED_BYTES 1024
 
+/* Such a server wants one for any table that can have TOAST values. */
+#ifdef USE_ASSERT_CHECKING
+#define SERVER_ASSERTS_SNAPSHOT true
+#else
+#define SERVER_ASSERTS_SNAPSHOT false
+#endif
+
 /* The columns of repl.log_row, from 0. */
 enum
 {
@@ -279,6 +286,7 @@ log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 cha
 	Relation rel = open_for_writing(log);
 	bytea *stored = compress(data);
 	bool toasted = VARSIZE(stored) > LOG_ROW_CAPACITY;
+	bool needs_snapshot = toasted || SERVER_ASSERTS_SNAPSHOT;
 	bool nulls[ROW_WIDTH] = {0};
 	Datum values[ROW_WIDTH];
 	HeapTuple tuple;
@@ -295,12 +303,12 @@ log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 cha
 	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
 	if (stored != data)
 		pfree(stored);
-	if (toasted)
+	if (needs_snapshot)
 		PushActiveSnapshot(GetTransactionSnapshot());
 	heap_insert(rel, tuple, GetCurrentCommandId(true),
 				HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL, NULL);
 	index_log_row(rel, &tuple->t_self, values[ROW_XID]);
-	if (toasted)
+	if (needs_snapshot)
 		PopActiveSnapshot();
 	if (toasted || (ItemPointerGetOffsetNumber(&tuple->t_self) == FirstOffsetNumber &&
 					(ItemPointerGetBlockNumber(&tuple->t_self) + 1) % PAGES_BETWEEN_CHECKS == 0))

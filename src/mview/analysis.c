@@ -16,6 +16,7 @@
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "base/names.h"
+#include "change/codec.h"
 #include "log/definition.h"
 #include "mview/analysis.h"
 #include "mview/complete.h"
@@ -26,6 +27,7 @@ typedef struct KeptAnalysis
 {
 	Analysis analysis;
 	Query *analyzed;
+	List *locked;
 } KeptAnalysis;
 
 static Cache analyses = {.capacity = MAX_KEPT_ANALYSES};
@@ -139,6 +141,7 @@ analyze(Analysis *analysis, const Query *analyzed, bool create_logs)
 		analysis->shape = shape;
 		analysis->key = shape->key;
 		analysis->obstacle = shape->obstacle;
+		analysis->depends_on_session = shape->depends_on_session;
 	}
 	else
 	{
@@ -147,6 +150,7 @@ analyze(Analysis *analysis, const Query *analyzed, bool create_logs)
 		analysis->tree = tree->obstacle ? NULL : tree;
 		analysis->key = tree->key;
 		analysis->obstacle = tree->obstacle;
+		analysis->depends_on_session = tree->depends_on_session;
 	}
 	analysis->cure = "Use method 'force' or 'complete'.";
 	if (analysis->obstacle)
@@ -154,8 +158,7 @@ analyze(Analysis *analysis, const Query *analyzed, bool create_logs)
 	else
 		find_needs(analysis, create_logs);
 	analysis->signature = analysis->obstacle ? "" : analysis_signature(analysis);
-	return analysis->obstacle == NULL &&
-		   !(shape ? shape->depends_on_session : analysis->tree->depends_on_session);
+	return analysis->obstacle == NULL && !analysis->depends_on_session;
 }
 
 /* A stored query is left out, since it is compared instead. */
@@ -176,6 +179,23 @@ relations_read(Query *query)
 	return relations;
 }
 
+/* Those that hold the definitions of the columns' composite types. */
+static List *
+add_row_types(List *relations, const List *layouts)
+{
+	ListCell *cell;
+	ListCell *type;
+
+	foreach(cell, layouts)
+		for (int i = 0; i < ((Layout *) lfirst(cell))->width; i++)
+			foreach(type,
+					type_components(layout_column_type(&((Layout *) lfirst(cell))->columns[i])))
+				if (OidIsValid(get_typ_typrelid(lfirst_oid(type))))
+					relations =
+						list_append_unique_oid(relations, get_typ_typrelid(lfirst_oid(type)));
+	return relations;
+}
+
 /*
  * Locks the tables, and fails unless the role may run the query.  "view" names whose
  * query it is.  The result lasts at least until the transaction ends.
@@ -188,7 +208,7 @@ analysis_of(Query *analyzed, const char *view, AnalysisMode mode)
 	KeptAnalysis *kept;
 	ListCell *cell;
 
-	foreach(cell, entry ? entry->relations : NIL)
+	foreach(cell, entry ? ((KeptAnalysis *) entry->value)->locked : NIL)
 		LockRelationOid(lfirst_oid(cell), AccessShareLock);
 	if (entry && entry->valid && equal(((KeptAnalysis *) entry->value)->analyzed, analyzed))
 		return entry->value;
@@ -199,6 +219,8 @@ analysis_of(Query *analyzed, const char *view, AnalysisMode mode)
 	kept->analyzed = copyObject(analyzed);
 	entry->valid = analyze(&kept->analysis, analyzed, mode == ANALYZE_AND_LOG);
 	entry->relations = relations_read(kept->analysis.query);
+	kept->locked = list_copy(entry->relations);
+	entry->relations = add_row_types(entry->relations, kept->analysis.layouts);
 	MemoryContextSwitchTo(caller);
 	cache_keep(&analyses, entry);
 	return &kept->analysis;

@@ -17,6 +17,7 @@ typedef struct Analysis
 	const char *cure;
 	bool lacks_logs;		  /* that work, and nothing else */
 	bool lacks_only_triggers; /* the logs are there */
+	bool depends_on_session;  /* through a policy */
 	Shape *shape;			  /* one table, whose log alone gives the rows */
 	Tree *tree;				  /* anything else, unless the query has an obstacle */
 	RowKey key;

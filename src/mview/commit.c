@@ -10,6 +10,7 @@
 
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -173,20 +174,19 @@ lock_views(const List *pending)
 	return ordered;
 }
 
-/*
- * For a refresh by hand, which holds its views until commit.  So it takes at once all
- * that it is likely to need then: those on the same masters, and on what it has changed.
- */
-void
-commit_views_lock_with(const List *relids)
+/* Subscribing again would wait for writers that may be waiting for us. */
+static void
+fall_behind(Mview *mview)
 {
-	List *needed = first_column_oids(catalog_query(
-		"SELECT DISTINCT other.mview FROM repl.commit_data own"
-		" JOIN repl.commit_data other USING (log) WHERE own.mview = ANY ($1::regclass[])",
-		"O", relids));
-
-	if (needed)
-		(void) lock_views(list_concat_unique_oid(needed, buffer_commit_views(false)));
+	ereport(
+		WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg(
+			"materialized view %s is not refreshed, since other row security policies apply to its owner now",
+			mview->label),
+		errhint("Its owner can run: SELECT repl.refresh(%s, 'complete');",
+				quote_literal_cstr(mview->label)));
+	mview->position = NULL;
+	mview_save(mview);
 }
 
 /* The view has had so many of our log rows in an earlier round. */
@@ -212,6 +212,11 @@ refresh_view(Oid relid, int32 parts_applied)
 	request.keeps_position = !TimestampDifferenceExceeds(mview.last_refresh, GetCurrentTimestamp(),
 														 MILLISECONDS_BETWEEN_RECORDS);
 	entry->valid &= view->reader.id != 0;
+	if (view->reader.id == 0 && !commit_view_is_subscribed(&mview, view->masters))
+	{
+		fall_behind(&mview);
+		return;
+	}
 	refresh_at_commit(&mview, view->reader.id != 0 ? &request : NULL, view->query, parts_applied);
 }
 
@@ -237,6 +242,34 @@ recheck(Oid relid)
 	commit_view_changed(mview);
 	CommandCounterIncrement();
 	return true;
+}
+
+/* The ON COMMIT views among these, and those that share a master with them. */
+static List *
+views_beside(const List *relids)
+{
+	return first_column_oids(catalog_query(
+		"SELECT DISTINCT other.mview FROM repl.commit_data own"
+		" JOIN repl.commit_data other USING (log) WHERE own.mview = ANY ($1::regclass[])",
+		"O", relids));
+}
+
+/*
+ * For a refresh by hand, which holds its views until commit.  So it takes at once all
+ * that it is likely to need then: those on the same masters, and on what it has changed.
+ */
+void
+commit_views_lock_with(const List *relids)
+{
+	List *needed = views_beside(relids);
+	ListCell *cell;
+
+	if (needed == NIL)
+		return;
+	foreach(cell, relids)
+		if (list_member_oid(needed, lfirst_oid(cell)))
+			(void) recheck(lfirst_oid(cell));
+	(void) lock_views(list_concat_unique_oid(views_beside(relids), buffer_commit_views(false)));
 }
 
 static void

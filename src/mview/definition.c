@@ -216,6 +216,12 @@ definition_local_query(const Mview *mview)
 		query = copyObject(get_view_query(view));
 		table_close(view, NoLock);
 	}
+
+	/* pg_dump may put a view without a query in its place until the end. */
+	if (query->jointree->quals == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("materialized view %s is not restored completely", mview->label),
+				errhint("Restore the dump's post-data section."));
 	query->jointree->quals = NULL;
 	return query;
 }

@@ -111,6 +111,43 @@ take_refresh_lock(Oid relid, bool wait)
 	return LockAcquire(&tag, ExclusiveLock, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
+/* Takes both of a view's locks or neither. */
+static bool
+try_lock(Oid relid)
+{
+	LOCKTAG tag = refresh_lock(relid);
+
+	if (!take_refresh_lock(relid, false))
+		return false;
+	if (ConditionalLockRelationOid(relid, RowExclusiveLock))
+		return true;
+	(void) LockRelease(&tag, ExclusiveLock, false);
+	return false;
+}
+
+static void
+unlock(Oid relid)
+{
+	LOCKTAG tag = refresh_lock(relid);
+
+	UnlockRelationOid(relid, RowExclusiveLock);
+	(void) LockRelease(&tag, ExclusiveLock, false);
+}
+
+/* Holds neither of the two while it waits for the other. */
+static void
+wait_and_lock(Oid relid)
+{
+	LOCKTAG tag = refresh_lock(relid);
+
+	while (take_refresh_lock(relid, true) && !ConditionalLockRelationOid(relid, RowExclusiveLock))
+	{
+		(void) LockRelease(&tag, ExclusiveLock, false);
+		LockRelationOid(relid, RowExclusiveLock);
+		UnlockRelationOid(relid, RowExclusiveLock);
+	}
+}
+
 /*
  * Locks views for refreshing, until we commit.  While waiting for one we hold none of the
  * others, which its holder may need before it can commit.
@@ -125,11 +162,11 @@ mviews_lock_together(const List *relids)
 	{
 		List *held = list_make1_oid(awaited);
 
-		(void) take_refresh_lock(awaited, true);
+		wait_and_lock(awaited);
 		awaited = InvalidOid;
 		foreach(cell, list_difference_oid(relids, held))
 		{
-			if (!take_refresh_lock(lfirst_oid(cell), false))
+			if (!try_lock(lfirst_oid(cell)))
 			{
 				awaited = lfirst_oid(cell);
 				break;
@@ -137,15 +174,9 @@ mviews_lock_together(const List *relids)
 			held = lappend_oid(held, lfirst_oid(cell));
 		}
 		foreach(cell, OidIsValid(awaited) ? held : NIL)
-		{
-			LOCKTAG tag = refresh_lock(lfirst_oid(cell));
-
-			(void) LockRelease(&tag, ExclusiveLock, false);
-		}
+			unlock(lfirst_oid(cell));
 	}
 	AcceptInvalidationMessages();
-	foreach(cell, relids)
-		LockRelationOid(lfirst_oid(cell), RowExclusiveLock);
 }
 
 /* Looks it up, so locked.  A snapshot from before the latest refresh gets a serialization failure.

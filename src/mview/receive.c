@@ -80,6 +80,8 @@ take_answer(Sink *sink, const Answer *answer)
 	WriteOptions options = {.triggers_may_query = has_users_trigger(mview->relid),
 							/* Otherwise the columns have the types of the query's own. */
 							.check_domains = mview->prebuilt || mview->link,
+							.missed_a_row =
+								receiver->may_miss_rows ? &receiver->missed_a_row : NULL,
 							.skipped_trigger = catalog_function("refuse_write"),
 							.foreign_keys = receiver->foreign_keys};
 	MemoryContext caller;

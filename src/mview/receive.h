@@ -26,10 +26,12 @@ typedef struct Receiver
 	Mview *mview;
 	Reload reload;
 	bool is_committing;
+	bool may_miss_rows; /* the caller then refreshes completely */
 
 	/* The outcome. */
 	Answer answer;
 	WriteCounts counts;
+	bool missed_a_row;
 	Checks *foreign_keys; /* still to be run */
 	TimestampTz finished;
 

@@ -162,6 +162,39 @@ check_foreign_keys(const Refresh *refresh)
 	identity_restore(saved);
 }
 
+/*
+ * A view can lack the row that a fast refresh computes for the past, if a function has
+ * changed unnoticed.  All views go again, so that they still show one instant.
+ */
+static void
+fetch_until_sound(const List *refreshes, const List *fetches)
+{
+	bool missed = false;
+	ListCell *cell;
+
+	foreach(cell, refreshes)
+		((Refresh *) lfirst(cell))->receiver.may_miss_rows =
+			((Refresh *) lfirst(cell))->fetch.request.wish == WISH_FORCE;
+	fetch_all(fetches);
+	foreach(cell, refreshes)
+		missed |= ((Refresh *) lfirst(cell))->receiver.missed_a_row;
+	foreach(cell, missed ? refreshes : NIL)
+	{
+		Refresh *refresh = lfirst(cell);
+
+		refresh->fetch.request =
+			mview_request(refresh->fetch.mview, WISH_COMPLETE, refresh->fetch.request.follow);
+		refresh->receiver.reload = RELOAD_NONE;
+		refresh->receiver.diff = NULL;
+		refresh->receiver.counts = (WriteCounts){0};
+		refresh->reason = refresh->receiver.missed_a_row
+							  ? "a row that had changed was missing from the view"
+							  : "a row was missing from another view of the list";
+	}
+	if (missed)
+		fetch_all(fetches);
+}
+
 static void
 fetch_and_check(const List *refreshes)
 {
@@ -178,7 +211,7 @@ fetch_and_check(const List *refreshes)
 	mviews_being_refreshed = relids;
 	PG_TRY();
 	{
-		fetch_all(fetches);
+		fetch_until_sound(refreshes, fetches);
 		foreach(cell, refreshes)
 			check_foreign_keys(lfirst(cell));
 	}

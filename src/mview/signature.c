@@ -20,6 +20,7 @@
 #include "utils/ruleutils.h"
 #include "utils/typcache.h"
 
+#include "base/catalog.h"
 #include "base/identity.h"
 #include "change/codec.h"
 #include "delta/stability.h"
@@ -44,17 +45,40 @@ describe_type(StringInfo out, Oid type)
 	}
 }
 
+/* "path" has the functions that we are in the middle of. */
+static void
+describe_own_function(StringInfo out, Oid function, const List *path)
+{
+	List *parts;
+	ListCell *cell;
+
+	if (function < FirstNormalObjectId || list_member_oid(path, function))
+		return;
+	path = lappend_oid(list_copy(path), function);
+	parts = aggregate_functions(function);
+	appendStringInfoString(
+		out, parts
+				 ? row_text(catalog_row("SELECT concat_ws(',', aggtransfn, aggfinalfn, aggmtransfn,"
+										" aggminvtransfn, aggmfinalfn, agginitval, aggminitval)"
+										" FROM pg_aggregate WHERE aggfnoid = $1",
+										"o", function),
+							0)
+				 : TextDatumGetCString(
+					   DirectFunctionCall1(pg_get_functiondef, ObjectIdGetDatum(function))));
+
+	/* The server knows what a function calls only if its body is in standard SQL. */
+	foreach(cell,
+			first_column_oids(catalog_query(
+				"SELECT refobjid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = $1"
+				" AND refclassid = classid ORDER BY refobjid::regprocedure::text COLLATE \"C\"",
+				"o", function)))
+		describe_own_function(out, lfirst_oid(cell), path);
+}
+
 static bool
 describe_function(Oid function, void *out)
 {
-	List *parts = function >= FirstNormalObjectId ? aggregate_functions(function) : NIL;
-	ListCell *cell;
-
-	foreach(cell, parts)
-		(void) describe_function(lfirst_oid(cell), out);
-	if (function >= FirstNormalObjectId && parts == NIL)
-		appendStringInfoString(out, TextDatumGetCString(DirectFunctionCall1(
-										pg_get_functiondef, ObjectIdGetDatum(function))));
+	describe_own_function(out, function, NIL);
 	return false;
 }
 
@@ -91,18 +115,32 @@ describe_targets(StringInfo out, const List *targets)
 	}
 }
 
-/* They show in JSON. */
-static void
-describe_field_names(StringInfo out, const RowExpr *row)
+static bool
+describe_field_names(Node *node, void *out)
 {
-	TupleDesc desc =
-		row->row_typeid == RECORDOID ? NULL : lookup_rowtype_tupdesc_copy(row->row_typeid, -1);
 	ListCell *cell;
 
-	foreach(cell, row->colnames)
-		appendStringInfo(out, " %s", quote_identifier(strVal(lfirst(cell))));
-	for (int i = 0; desc && i < desc->natts; i++)
-		appendStringInfo(out, " %s", quote_identifier(NameStr(TupleDescAttr(desc, i)->attname)));
+	if (node && IsA(node, RowExpr))
+		foreach(cell, ((RowExpr *) node)->colnames)
+			appendStringInfo(out, " %s", quote_identifier(strVal(lfirst(cell))));
+	foreach(cell,
+			node && (IsA(node, RowExpr) || IsA(node, Var)) ? type_components(exprType(node)) : NIL)
+	{
+		TupleDesc desc = get_typtype(lfirst_oid(cell)) == TYPTYPE_COMPOSITE
+							 ? lookup_rowtype_tupdesc_copy(lfirst_oid(cell), -1)
+							 : NULL;
+
+		for (int i = 0; desc && i < desc->natts; i++)
+			appendStringInfo(out, " %s",
+							 quote_identifier(NameStr(TupleDescAttr(desc, i)->attname)));
+	}
+	return expression_tree_walker(node, describe_field_names, out);
+}
+
+static bool
+is_about_json(Oid function, void *unused)
+{
+	return strstr(get_func_name(function), "json") != NULL;
 }
 
 /* Returns false unless the node is one that the server cannot print by itself. */
@@ -128,6 +166,20 @@ describe_call(StringInfo out, Node *node)
 			describe_expressions(out, window->args);
 			describe_expressions(out, window->aggfilter);
 			return true;
+		case T_FieldSelect:
+			appendStringInfo(out, " .%d", ((FieldSelect *) node)->fieldnum);
+			describe_expressions(out, ((FieldSelect *) node)->arg);
+			return true;
+#if PG_VERSION_NUM >= 160000
+		case T_JsonConstructorExpr:
+			appendStringInfo(out, " json %d %d %d", ((JsonConstructorExpr *) node)->type,
+							 ((JsonConstructorExpr *) node)->absent_on_null,
+							 ((JsonConstructorExpr *) node)->unique);
+			(void) describe_field_names(node, out);
+			describe_expressions(out, ((JsonConstructorExpr *) node)->args);
+			describe_expressions(out, ((JsonConstructorExpr *) node)->func);
+			return true;
+#endif
 		case T_GroupingFunc:
 			describe_expressions(out, ((GroupingFunc *) node)->args);
 			return true;
@@ -154,10 +206,14 @@ describe_parts(Node *node, void *out)
 	if (node == NULL)
 		return NULL;
 	(void) check_functions_in_node(node, describe_function, out);
-	if (IsA(node, RowExpr))
-		describe_field_names(out, (RowExpr *) node);
+
+	/* These show the names of a row's fields. */
+	if (IsA(node, RowExpr) || check_functions_in_node(node, is_about_json, NULL))
+		(void) describe_field_names(node, out);
 	if (IsA(node, Var))
 		appendStringInfo(out, " %u.%d", var->varlevelsup, var->varno);
+	else if (IsA(node, Param))
+		appendStringInfo(out, " $%d", ((Param *) node)->paramid);
 	else if (!describe_call(out, node))
 		return expression_tree_mutator(node, describe_parts, out);
 	describe_type(out, exprType(node));

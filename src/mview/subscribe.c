@@ -115,6 +115,15 @@ commit_view_subscribe(Mview *mview, bool mend)
 					   analysis->obstacle),
 				errhint("%s", analysis->lacks_logs ? analysis->cure
 												   : "Refresh it on demand or on a schedule."));
+	if (analysis->depends_on_session)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"materialized view %s cannot be refreshed on commit: a row security policy depends on the session",
+				mview->label),
+			errdetail("Each writer would decide which rows the view holds."),
+			errhint(
+				"Give the view an owner to whom the policy does not apply, or refresh it on demand."));
 	commit_view_unsubscribe(mview);
 	foreach(cell, analysis->needs)
 	{
@@ -126,6 +135,22 @@ commit_view_subscribe(Mview *mview, bool mend)
 					  mview->relid, site_history());
 		CacheInvalidateRelcacheByRelid(log_signal_relation(log));
 	}
+}
+
+/* A change to roles can bring in other policies, and no event trigger tells of that. */
+bool
+commit_view_is_subscribed(Mview *mview, const List *masters)
+{
+	SavedIdentity saved = mview_assume_owner(mview);
+	const Analysis *analysis =
+		analysis_of(definition_local_query(mview), mview_reader_name(mview), ANALYZE_IF_NEEDED);
+	ListCell *cell;
+
+	identity_restore(saved);
+	foreach(cell, analysis->needs)
+		if (!list_member_oid(masters, ((LogNeed *) lfirst(cell))->log.master))
+			return false;
+	return !analysis->depends_on_session;
 }
 
 /* No log tells of a changed view, function or policy, so we look for the views that use them. */
@@ -148,12 +173,13 @@ repl_recheck_commit_views(PG_FUNCTION_ARGS)
 			"WITH RECURSIVE changed (classid, objid) AS ("
 			"  SELECT classid, objid FROM repl.changed_objects($1)"
 			"  UNION"
-			"  SELECT 'pg_class'::regclass::oid, coalesce(r.ev_class, p.polrelid)"
+			"  SELECT CASE WHEN coalesce(r.oid, p.oid) IS NULL THEN d.classid"
+			"          ELSE 'pg_class'::regclass::oid END, coalesce(r.ev_class, p.polrelid, d.objid)"
 			"  FROM changed c"
 			"  JOIN pg_depend d ON d.refclassid = c.classid AND d.refobjid = c.objid"
 			"  LEFT JOIN pg_rewrite r ON d.classid = r.tableoid AND d.objid = r.oid"
 			"  LEFT JOIN pg_policy p ON d.classid = p.tableoid AND d.objid = p.oid"
-			"  WHERE r.oid IS NOT NULL OR p.oid IS NOT NULL)"
+			"  WHERE d.classid::regclass::text IN ('pg_rewrite', 'pg_policy', 'pg_proc', 'pg_operator'))"
 			" SELECT DISTINCT m.mview FROM repl.commit_data s"
 			" JOIN repl.mview_data m USING (mview) JOIN changed c ON c.classid = 'pg_class'::regclass"
 			"  AND c.objid IN (m.mview, to_regclass('repl.query_' || m.id))"
