@@ -169,6 +169,8 @@ CREATE TABLE repl.total_data (
     image bytea NOT NULL
 ) WITH (fillfactor = 80);
 CREATE INDEX total_data_key ON repl.total_data (reader, op, hash);
+-- Or it could not be changed under a publication FOR ALL TABLES.
+ALTER TABLE repl.total_data REPLICA IDENTITY FULL;
 
 CREATE FUNCTION repl.capture() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_capture';
@@ -365,7 +367,8 @@ CREATE TABLE repl.mview_data (
     job bigint,
     refreshes bigint NOT NULL DEFAULT 0,
     last_refresh timestamptz,
-    last_method text
+    last_method text,
+    complete_seconds float8         -- that the last complete refresh took
 );
 CREATE INDEX ON repl.mview_data (refresh_group);
 CREATE INDEX ON repl.mview_data (job);
@@ -584,7 +587,9 @@ UNION ALL
 SELECT 'error', 'view ' || m.mview::text, 'the view is to be refreshed on commit, but does not follow its masters'' logs',
        format('See repl.explain_mview(%1$L), remove the cause, then run: SELECT repl.refresh(%1$L, ''complete'');', m.mview)
 FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview
-WHERE m.on_commit AND m.position IS NULL AND m.last_refresh IS NOT NULL AND repl.may_monitor(c.relowner)
+WHERE m.on_commit AND m.last_refresh IS NOT NULL AND repl.may_monitor(c.relowner)
+  AND (m.position IS NULL OR m.history = (SELECT id FROM repl.history_data))
+  AND NOT EXISTS (SELECT FROM repl.position_data WHERE token = m.position)
 UNION ALL
 SELECT 'warning', 'log of ' || r.master::text,
        format('the log has grown to %s, and is held for view %s at site %s', pg_size_pretty(l.bytes),

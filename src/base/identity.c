@@ -66,6 +66,8 @@ settings_pin_text_formats(void)
 	setting_pin("extra_float_digits", "3");
 	setting_pin("bytea_output", "hex");
 	setting_pin("array_nulls", "on");
+	setting_pin("quote_all_identifiers", "off");
+	setting_pin("xmlbinary", "base64");
 }
 
 /* A DateStyle that writes ISO dates and reads ambiguous ones as the session does; a literal. */

@@ -212,7 +212,6 @@ pin_text_settings(bool reading)
 	settings_pin_text_formats();
 	setting_pin("timezone", "UTC0");
 	setting_pin("lc_monetary", "C");
-	setting_pin("quote_all_identifiers", "off");
 	return level;
 }
 

@@ -6,9 +6,11 @@
 
 #include "access/table.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/builtins.h"
+#include "optimizer/clauses.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/ruleutils.h"
 
 #include "base/compat.h"
 #include "base/names.h"
@@ -16,18 +18,30 @@
 #include "delta/totals.h"
 
 static bool
-has_index_on_any(const Op *table, const List *attnums)
+index_starts_with(Relation index, Node *value)
+{
+	if (!index->rd_index->indisvalid || RelationGetIndexPredicate(index) != NIL)
+		return false;
+	if (index->rd_index->indkey.values[0] == 0)
+		return equal(linitial(RelationGetIndexExpressions(index)),
+					 expression_planner((Expr *) value));
+	return IsA(value, Var) && ((Var *) value)->varattno == index->rd_index->indkey.values[0];
+}
+
+static bool
+has_index_on_any(const Op *table, const List *values)
 {
 	Relation rel = table_open(table->relid, NoLock);
 	bool found = false;
 	ListCell *cell;
+	ListCell *value;
 
 	foreach(cell, RelationGetIndexList(rel))
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
 
-		found |= index->rd_index->indisvalid && RelationGetIndexPredicate(index) == NIL &&
-				 list_member_int(attnums, index->rd_index->indkey.values[0]);
+		foreach(value, values)
+			found |= index_starts_with(index, lfirst(value));
 		index_close(index, AccessShareLock);
 	}
 	table_close(rel, NoLock);
@@ -35,64 +49,71 @@ has_index_on_any(const Op *table, const List *attnums)
 }
 
 static void
-advise_table(List **commands, const Op *table, const List *columns)
+advise_table(List **commands, const Op *table, const List *values)
 {
-	List *attnums = NIL;
-	List *names = NIL;
+	List *context = deparse_context_for(get_rel_name(table->relid), table->relid);
+	StringInfoData columns;
 	char *command;
 	ListCell *cell;
 
-	foreach(cell, columns)
-		attnums = list_append_unique_int(
-			attnums,
-			castNode(Var, list_nth(query_outputs(table->query), lfirst_int(cell)))->varattno);
-	foreach(cell, attnums)
-		names = lappend(names, get_attname(table->relid, (AttrNumber) lfirst_int(cell), false));
-	command = psprintf("CREATE INDEX ON %s (%s);", relation_sql_name(table->relid),
-					   quote_identifier_list(names));
-	if (!has_index_on_any(table, attnums) && string_position(*commands, command) < 0)
+	initStringInfo(&columns);
+	foreach(cell, list_concat_unique(NIL, values))
+		if (!contain_mutable_functions(lfirst(cell)))
+			appendStringInfo(&columns, IsA(lfirst(cell), Var) ? "%s%s" : "%s(%s)",
+							 columns.len ? ", " : "",
+							 deparse_expression(lfirst(cell), context, false, false));
+	command = psprintf("CREATE INDEX ON %s (%s);", relation_sql_name(table->relid), columns.data);
+	if (columns.len > 0 && !has_index_on_any(table, values) &&
+		string_position(*commands, command) < 0)
 		*commands = lappend(*commands, command);
 }
 
-/* The columns, from 0, of range table entry "index" that some of the values are. */
+/* Those of the values that use range table entry "index" and no other. */
 static List *
-columns_among(const List *values, int index)
+values_of_entry(const List *values, int index)
 {
-	List *columns = NIL;
+	List *own = NIL;
 	ListCell *cell;
+	ListCell *var;
 
 	foreach(cell, values)
 	{
-		Var *var = (Var *) strip_implicit_coercions(lfirst(cell));
+		List *vars = pull_vars_of_level(lfirst(cell), 0);
+		bool is_own = vars != NIL && !checkExprHasSubLink(lfirst(cell)) &&
+					  !contain_agg_clause(lfirst(cell)) && !contain_window_function(lfirst(cell));
 
-		if (IsA(var, Var) && var->varno == index)
-			columns = lappend_int(columns, var->varattno - 1);
+		foreach(var, vars)
+			is_own &= lfirst_node(Var, var)->varno == index;
+		if (is_own)
+			own = lappend(own, strip_implicit_coercions(lfirst(cell)));
 	}
-	return columns;
+	return own;
 }
 
-/* Rows of the operator are looked up by these columns. */
-static void
-advise_lookup(List **commands, const Op *op, const List *columns)
+static Node *
+replace_by_outputs(Node *node, List *outputs)
 {
-	List *values = NIL;
+	if (node && IsA(node, Var))
+		return copyObjectImpl(list_nth(outputs, ((Var *) node)->varattno - 1));
+	return expression_tree_mutator(node, replace_by_outputs, outputs);
+}
+
+/* Rows of the operator are looked up by these expressions on its columns. */
+static void
+advise_lookup(List **commands, const Op *op, List *keys)
+{
+	List *values = (List *) replace_by_outputs((Node *) keys, query_outputs(op->query));
 	ListCell *cell;
 
-	if (columns == NIL)
+	if (keys == NIL)
 		return;
 	if (op->kind == OP_TABLE)
-	{
-		advise_table(commands, op, columns);
-		return;
-	}
-	foreach(cell, columns)
-		if (op->kind != OP_GROUPED || lfirst_int(cell) < op->nkeys)
-			values = lappend(values, list_nth(query_outputs(op->query), lfirst_int(cell)));
+		advise_table(commands, op, values);
 	foreach(cell, op->inputs)
 		advise_lookup(commands, lfirst(cell),
 					  op->query->setOperations
-						  ? columns
-						  : columns_among(values, foreach_current_index(cell) + 1));
+						  ? keys
+						  : values_of_entry(values, foreach_current_index(cell) + 1));
 }
 
 /* Each pair of joined inputs is a lookup in both directions. */
@@ -102,17 +123,19 @@ advise_join(List **commands, const Op *op)
 	for (int index = 1; index <= list_length(op->inputs); index++)
 		for (int other = 1; other <= list_length(op->inputs); other++)
 		{
-			List *columns = NIL;
+			List *keys = NIL;
 			ListCell *cell;
 
 			foreach(cell, other != index ? conjuncts_of(op->query->jointree->quals) : NIL)
-				if (is_opclause(lfirst(cell)) &&
-					op_mergejoinable(lfirst_node(OpExpr, cell)->opno,
-									 exprType(linitial(lfirst_node(OpExpr, cell)->args))) &&
-					columns_among(lfirst_node(OpExpr, cell)->args, other))
-					columns =
-						list_concat(columns, columns_among(lfirst_node(OpExpr, cell)->args, index));
-			advise_lookup(commands, list_nth(op->inputs, index - 1), columns);
+			{
+				const OpExpr *condition = lfirst(cell);
+
+				if (is_opclause(condition) &&
+					op_mergejoinable(condition->opno, exprType(linitial(condition->args))) &&
+					values_of_entry(condition->args, other))
+					keys = list_concat(keys, values_of_entry(condition->args, index));
+			}
+			advise_lookup(commands, list_nth(op->inputs, index - 1), keys);
 		}
 }
 
@@ -122,22 +145,12 @@ advise_influence(List **commands, const Op *op, const Influence *influence)
 	List *operands = NIL;
 	ListCell *cell;
 
-	foreach(cell, influence->by_equality ? influence->conditions : NIL)
+	if (!influence->by_equality)
+		return;
+	foreach(cell, influence->conditions)
 		operands = list_concat(operands, lfirst_node(OpExpr, cell)->args);
-	advise_lookup(commands, linitial(op->inputs), columns_among(operands, 1));
-	advise_lookup(commands, influence->source, columns_among(influence->keys, 1));
-}
-
-static void
-advise_groups(List **commands, const Op *op)
-{
-	List *keys = NIL;
-	ListCell *cell;
-
-	for (int i = 0; i < op->nkeys; i++)
-		keys = lappend_int(keys, i);
-	foreach(cell, op->inputs)
-		advise_lookup(commands, lfirst(cell), keys);
+	advise_lookup(commands, linitial(op->inputs), values_of_entry(operands, 1));
+	advise_lookup(commands, influence->source, values_of_entry(influence->keys, 1));
 }
 
 /* A list of commands. */
@@ -155,7 +168,8 @@ tree_missing_indexes(const Tree *tree)
 		if (op->kind == OP_SELECT)
 			advise_join(&commands, op);
 		else if (op->kind == OP_GROUPED && (op->totals == NULL || op->totals->has_extremes))
-			advise_groups(&commands, op);
+			advise_lookup(&commands, op,
+						  list_truncate(entry_columns(op_entry(op, READ_NOW), 1), op->nkeys));
 		foreach(influence, op->influences)
 			advise_influence(&commands, op, lfirst(influence));
 	}

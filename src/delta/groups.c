@@ -218,8 +218,21 @@ typedef struct Grouping
 	List *calls;  /* for each of "wanted", its aggregate over the input, or NULL */
 } Grouping;
 
+/* They are computed once for a group, from its keys, even if it has no rows. */
 static void
-lower_calls(Grouping *grouping)
+lower_direct_arguments(Tree *tree, Grouping *grouping, Aggref *call)
+{
+	Node *arguments = (Node *) call->aggdirectargs;
+
+	if (!contain_var_clause(arguments) && !checkExprHasSubLink(arguments))
+		return;
+	if (grouping->query->groupingSets || grouping->nkeys == 0)
+		tree_obstruct(tree, "a column or subquery before WITHIN GROUP, without a plain GROUP BY");
+	call->aggdirectargs = lower_arguments(call->aggdirectargs, NULL, &grouping->inputs);
+}
+
+static void
+lower_calls(Tree *tree, Grouping *grouping)
 {
 	ListCell *cell;
 
@@ -232,7 +245,7 @@ lower_calls(Grouping *grouping)
 		if (call)
 		{
 			call->args = lower_arguments(call->args, call->aggfilter, &grouping->inputs);
-			call->aggdirectargs = lower_arguments(call->aggdirectargs, NULL, &grouping->inputs);
+			lower_direct_arguments(tree, grouping, call);
 			call->aggfilter = lower_filter(call->aggfilter, &grouping->inputs);
 		}
 		else if (!IsA(value, GroupingFunc))
@@ -344,7 +357,7 @@ lower_grouping(Tree *tree, Query *query)
 	outputs = (List *) lower((Node *) query->targetList, &lowering);
 	having = lower(query->havingQual, &lowering);
 	grouping.wanted = lowering.columns;
-	lower_calls(&grouping);
+	lower_calls(tree, &grouping);
 	grouping.input = item_of_op(from_clause_op(tree, query, grouping.inputs));
 	foreach(cell, grouping_sets(tree, query))
 		parts = lappend(parts, grouping_set_op(tree, &grouping, lfirst(cell)));

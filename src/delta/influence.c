@@ -25,6 +25,11 @@ typedef struct Finder
 	List *influences;
 	List *filters; /* the conditions of the operator's own WHERE clause */
 	int depth;	   /* of the query at hand below the operator's */
+
+	/* That of the query around the one at hand, if any; its core's columns come last in the source.
+	 */
+	const Influence *outer;
+	int outer_width;
 } Finder;
 
 static void follow_correlated(Finder *finder, Query *query);
@@ -54,11 +59,11 @@ add_comparison(Influence *influence, const OpExpr *original, bool key_is_first, 
 }
 
 static bool
-uses_only_level(Node *operand, int level)
+uses_only_level(Node *operand, int level, int depth)
 {
 	List *vars = pull_vars_of_level(operand, level);
 
-	for (int other = 0; vars && other <= level; other++)
+	for (int other = 0; vars && other <= depth; other++)
 		if (other != level && contain_vars_of_level(operand, other))
 			return false;
 	return vars != NIL;
@@ -83,7 +88,7 @@ add_correlations(Finder *finder, Influence *influence, const List *conditions, b
 		bool is_equality;
 
 		if (!split_comparison(lfirst(cell), is_own_operand, NULL, &inner, &outer, &is_equality) ||
-			is_equality != equalities || !uses_only_level(outer, finder->depth) ||
+			is_equality != equalities || !uses_only_level(outer, finder->depth, finder->depth) ||
 			needs_guard(outer, NULL))
 			continue;
 		outer = copyObject(outer);
@@ -177,8 +182,50 @@ has_core(const Query *query)
 		   !has_correlated_outer_join((Node *) query->jointree, NULL);
 }
 
-/* Leaves the query reading its core. */
+static Node *
+refer_to_join(Node *node, const Finder *finder)
+{
+	Var *var = (Var *) node;
+
+	if (node == NULL || !IsA(node, Var))
+		return expression_tree_mutator(node, refer_to_join, unconstify(Finder *, finder));
+	if (var->varlevelsup == 0)
+		return (Node *) makeVar(2, var->varattno, var->vartype, var->vartypmod, var->varcollid, 0);
+	return (Node *) makeVar(
+		1, (AttrNumber) (finder->outer->source->width - finder->outer_width + var->varattno),
+		var->vartype, var->vartypmod, var->varcollid, 0);
+}
+
+/* A subquery that is tied only to the one around it reaches the rows that that one reaches. */
 static void
+tie_through_outer(Finder *finder, Influence *influence, const List *conditions)
+{
+	FromItem *outer = item_of_op(finder->outer->source);
+	FromItem own = {influence->source,
+					entry_columns(op_entry(influence->source, READ_INHERITED), 2)};
+	List *ties = NIL;
+	ListCell *cell;
+
+	foreach(cell, conditions)
+	{
+		Node *inner;
+		Node *operand;
+		bool is_equality;
+
+		if (split_comparison(lfirst(cell), is_own_operand, NULL, &inner, &operand, &is_equality) &&
+			is_equality && uses_only_level(operand, 1, finder->depth) &&
+			!needs_guard(lfirst(cell), NULL))
+			ties = lappend(ties, refer_to_join(lfirst(cell), finder));
+	}
+	if (ties == NIL)
+		return;
+	*influence = *finder->outer;
+	influence->source = select_op(finder->tree, list_make2(outer, &own), ties,
+								  list_concat_copy(outer->columns, own.columns));
+}
+
+/* Leaves the query reading its core. */
+static Influence *
 split_off_core(Finder *finder, Query *query)
 {
 	List *items = NIL;
@@ -207,8 +254,11 @@ split_off_core(Finder *finder, Query *query)
 
 	influence = add_influence(finder, core.op);
 	add_correlations(finder, influence, conjuncts_of(query->jointree->quals), true);
+	if (influence->keys == NIL && finder->outer && finder->outer->keys)
+		tie_through_outer(finder, influence, conjuncts_of(query->jointree->quals));
 	if (influence->keys == NIL)
 		add_correlations(finder, influence, conjuncts_of(query->jointree->quals), false);
+	return influence;
 }
 
 /* Without a core, any change to what the query reads may affect any row. */
@@ -231,14 +281,22 @@ follow_entries(Finder *finder, Query *query)
 static void
 follow_correlated(Finder *finder, Query *query)
 {
+	Finder inside = *finder;
+
 	check_stack_depth();
-	finder->depth++;
+	inside.depth++;
 	if (has_core(query))
-		split_off_core(finder, query);
+	{
+		inside.outer = split_off_core(&inside, query);
+		inside.outer_width = entry_op(finder->tree, linitial(query->rtable))->width;
+	}
 	else
-		follow_entries(finder, query);
-	(void) query_tree_walker(query, follow_sublinks, finder, QTW_IGNORE_RANGE_TABLE);
-	finder->depth--;
+	{
+		inside.outer = NULL;
+		follow_entries(&inside, query);
+	}
+	(void) query_tree_walker(query, follow_sublinks, &inside, QTW_IGNORE_RANGE_TABLE);
+	finder->influences = inside.influences;
 }
 
 /* For the query of an OP_SUBLINKS, whose subqueries come to read operators. */

@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
+#include "access/detoast.h"
 #include "miscadmin.h"
 
 #include "base/compat.h"
@@ -28,6 +28,29 @@ rows_create(TupleDesc desc)
 	return rows;
 }
 
+/* A value from a table may be compressed or kept apart, where the same from a log is not. */
+static void
+tally_row(Rows *rows, int64 weight)
+{
+	List *copies = NIL;
+	MinimalTuple tuple;
+
+	for (int i = 0; i < rows->width; i++)
+	{
+		struct varlena *value = (struct varlena *) DatumGetPointer(rows->values[i]);
+
+		if (rows->nulls[i] || TupleDescAttr(rows->desc, i)->attlen != -1 ||
+			!(VARATT_IS_EXTERNAL(value) || VARATT_IS_COMPRESSED(value)))
+			continue;
+		copies = lappend(copies, detoast_attr(value));
+		rows->values[i] = PointerGetDatum(llast(copies));
+	}
+	tuple = heap_form_minimal_tuple(rows->desc, rows->values, rows->nulls, 0);
+	tally_add(rows->netting, byte_reader((char *) tuple, tuple->t_len), weight);
+	list_free_deep(copies);
+	pfree(tuple);
+}
+
 void
 rows_add(Rows *rows, const Datum *values, const bool *nulls, int64 weight)
 {
@@ -39,10 +62,7 @@ rows_add(Rows *rows, const Datum *values, const bool *nulls, int64 weight)
 	rows->values[rows->width] = Int64GetDatum(rows->netting ? 0 : weight);
 	if (rows->netting)
 	{
-		MinimalTuple tuple = heap_form_minimal_tuple(rows->desc, rows->values, rows->nulls, 0);
-
-		tally_add(rows->netting, byte_reader((char *) tuple, tuple->t_len), weight);
-		pfree(tuple);
+		tally_row(rows, weight);
 		return;
 	}
 	tuplestore_putvalues(rows->store, rows->desc, rows->values, rows->nulls);

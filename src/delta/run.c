@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "delta/task.h"
@@ -24,6 +25,9 @@
 
 /* Less than this is not worth planning the whole query for. */
 #define LEAST_BUDGET 300.0
+
+/* Nor does the clock count before this many microseconds, which a cold cache can take. */
+#define LEAST_TIME 50000.0
 
 /* Plans are dropped when a tree has gathered this many for each of its operators. */
 #define MAX_PLANS_PER_OP 24
@@ -84,6 +88,7 @@ run_begin(Tree *tree, int32 reader, const bytea *memo)
 	run->tree = tree;
 	run->context = context;
 	run->reader = reader;
+	run->started = GetCurrentTimestamp();
 	run->progress = MemoryContextAllocZero(context, list_length(tree->ops) * sizeof(Progress));
 	run->variant = hash_table_sizes(tree);
 	for (int i = 0; i < list_length(tree->ops); i++)
@@ -126,13 +131,28 @@ run_table_changes(Run *run, const Op *table)
 	return run->progress[table->id].changes = run_rows(run, table->desc);
 }
 
+static double
+share_of_complete(const Run *run)
+{
+	return run->tree->recomputes && !run->is_finishing ? SHARE_WHILE_UNSURE : SHARE_WHEN_SURE;
+}
+
+/* If not, it has given up.  Only recomputation is ever estimated that badly. */
+bool
+run_has_time(Run *run)
+{
+	if (run->cost_of_complete > 0 && run->time_of_complete > 0 && run->tree->recomputes &&
+		run->outcome == RUN_GOING &&
+		(double) (GetCurrentTimestamp() - run->started) >
+			Max(share_of_complete(run) * run->time_of_complete, LEAST_TIME))
+		run->outcome = RUN_TOO_DEAR;
+	return run->outcome == RUN_GOING;
+}
+
 /* Whether the run can pay this much more.  If not, it has given up. */
 bool
 run_can_afford(Run *run, double cost)
 {
-	double share =
-		run->tree->recomputes && !run->is_finishing ? SHARE_WHILE_UNSURE : SHARE_WHEN_SURE;
-
 	cost += run->spent;
 	if (run->may_give_up && cost > LEAST_BUDGET)
 	{
@@ -140,10 +160,11 @@ run_can_afford(Run *run, double cost)
 			run->cost_of_complete = whole_query_cost(run) + run->cost_of_comparing;
 		run->may_give_up = NULL;
 	}
-	if (run->cost_of_complete > 0 && cost > Max(share * run->cost_of_complete, LEAST_BUDGET) &&
+	if (run->cost_of_complete > 0 &&
+		cost > Max(share_of_complete(run) * run->cost_of_complete, LEAST_BUDGET) &&
 		run->outcome == RUN_GOING)
 		run->outcome = RUN_TOO_DEAR;
-	return run->outcome == RUN_GOING;
+	return run_has_time(run);
 }
 
 /* For work that is about to be done.  Returns whether to go on. */

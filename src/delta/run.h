@@ -8,6 +8,7 @@
 #ifndef REPL_DELTA_RUN_H
 #define REPL_DELTA_RUN_H
 
+#include "datatype/timestamp.h"
 #include "tcop/dest.h"
 #include "utils/snapshot.h"
 
@@ -51,7 +52,9 @@ typedef struct Run
 	const void *argument;
 	double cost_of_comparing; /* the view with all the query's rows */
 	double cost_of_complete;  /* 0 while we would not give up */
-	bool is_finishing;		  /* with the sliced operator */
+	double time_of_complete;  /* in microseconds, should the estimates be wrong; or 0 */
+	TimestampTz started;
+	bool is_finishing; /* with the sliced operator */
 	double spent;
 	Outcome outcome;
 
@@ -63,6 +66,7 @@ typedef struct Run
 extern Run *run_begin(Tree *tree, int32 reader, const bytea *memo);
 extern Rows *run_table_changes(Run *run, const Op *table);
 extern bool run_can_afford(Run *run, double cost);
+extern bool run_has_time(Run *run);
 extern bool run_spend(Run *run, double cost);
 extern bytea *run_memo(const Run *run);
 extern void run_end(Run *run);

@@ -288,7 +288,7 @@ collect_row(TupleTableSlot *slot, DestReceiver *receiver)
 			 collector->weight ? collector->weight
 							   : DatumGetInt64(slot->tts_values[collector->into->width]));
 	if (++collector->received < ROWS_BETWEEN_CHECKS)
-		return true;
+		return run_has_time(collector->run);
 	collector->received = 0;
 
 	/* Reckoning a complete refresh takes planning, which must wait until the executor has stopped.

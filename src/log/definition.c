@@ -11,6 +11,7 @@
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -156,19 +157,19 @@ Datum
 repl_drop_log(PG_FUNCTION_ARGS)
 {
 	Oid master = owned_table_argument(fcinfo, "repl.drop_log()");
-	List *commit_views;
+	ListCell *cell;
 	int32 id;
 
 	LockRelationOid(master, AccessExclusiveLock);
 	id = log_lookup(master).id;
-	commit_views = log_demand(id).commit_views;
-	if (commit_views)
-		ereport(
-			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-			errmsg(
-				"cannot drop the log of table %s because materialized view %s is refreshed on commit",
-				relation_sql_name(master), relation_sql_name(linitial_oid(commit_views))),
-			errhint("Drop the view, or pass on_commit => false to repl.alter_mview()."));
+	foreach(cell, log_demand(id).commit_views)
+		if (pg_class_aclcheck(master, relation_owner(lfirst_oid(cell)), ACL_TRIGGER) == ACLCHECK_OK)
+			ereport(
+				ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg(
+					"cannot drop the log of table %s because materialized view %s is refreshed on commit",
+					relation_sql_name(master), relation_sql_name(lfirst_oid(cell))),
+				errhint("Drop the view, or pass on_commit => false to repl.alter_mview()."));
 	log_remove(id);
 	triggers_remove(&capture_triggers, id, master);
 	PG_RETURN_VOID();

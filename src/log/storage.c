@@ -125,7 +125,7 @@ catalog_column(Relation rel, HeapTuple tuple, AttrNumber column)
 	return heap_getattr(tuple, column, RelationGetDescr(rel), &isnull);
 }
 
-/* Whether there is such a log now. */
+/* Whether there is such a log now.  pg_restore --clean drops its tables first. */
 bool
 log_by_id(int32 id, Log *log)
 {
@@ -133,19 +133,23 @@ log_by_id(int32 id, Log *log)
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	SysScanDesc scan = scan_catalog(rel, Anum_log_id, id, snapshot);
 	HeapTuple tuple = systable_getnext(scan);
+	bool found = tuple != NULL;
 
-	if (tuple)
+	if (found)
 	{
 		log->id = id;
 		log->master = DatumGetObjectId(catalog_column(rel, tuple, Anum_log_master));
 		log->active = DatumGetInt32(catalog_column(rel, tuple, Anum_log_active_segment)) != 0;
 		for (int i = 0; i < LOG_SEGMENTS; i++)
-			log->segments[i] = catalog_relation(segment_name(id, i));
+		{
+			log->segments[i] = catalog_find_relation(segment_name(id, i));
+			found &= OidIsValid(log->segments[i]);
+		}
 	}
 	systable_endscan(scan);
 	UnregisterSnapshot(snapshot);
 	table_close(rel, AccessShareLock);
-	return tuple != NULL;
+	return found;
 }
 
 static Bitmapset *

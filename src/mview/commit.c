@@ -176,15 +176,15 @@ lock_views(const List *pending)
 
 /* Subscribing again would wait for writers that may be waiting for us. */
 static void
-fall_behind(Mview *mview)
+fall_behind(Mview *mview, const char *reason)
 {
-	ereport(
-		WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		errmsg(
-			"materialized view %s is not refreshed, since other row security policies apply to its owner now",
-			mview->label),
-		errhint("Its owner can run: SELECT repl.refresh(%s, 'complete');",
-				quote_literal_cstr(mview->label)));
+	if (mview->position == NULL)
+		return;
+	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("materialized view %s is no longer refreshed on commit, since %s", mview->label,
+				   reason),
+			errhint("Its owner can run: SELECT repl.refresh(%s, 'complete');",
+					quote_literal_cstr(mview->label)));
 	mview->position = NULL;
 	mview_save(mview);
 }
@@ -200,6 +200,12 @@ refresh_view(Oid relid, int32 parts_applied)
 
 	if (view->mview == NULL || !view->mview->populated)
 		return;
+	mview = *view->mview;
+	if (!commit_view_is_welcome(&mview, view->masters))
+	{
+		fall_behind(&mview, "its owner has lost the TRIGGER privilege on a master");
+		return;
+	}
 	if (view->query == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(entry->context);
@@ -207,14 +213,13 @@ refresh_view(Oid relid, int32 parts_applied)
 		prepare_quiet_refresh(view);
 		MemoryContextSwitchTo(caller);
 	}
-	mview = *view->mview;
 	request = view->request;
 	request.keeps_position = !TimestampDifferenceExceeds(mview.last_refresh, GetCurrentTimestamp(),
 														 MILLISECONDS_BETWEEN_RECORDS);
 	entry->valid &= view->reader.id != 0;
 	if (view->reader.id == 0 && !commit_view_is_subscribed(&mview, view->masters))
 	{
-		fall_behind(&mview);
+		fall_behind(&mview, "other row security policies apply to its owner now");
 		return;
 	}
 	refresh_at_commit(&mview, view->reader.id != 0 ? &request : NULL, view->query, parts_applied);
@@ -319,6 +324,9 @@ commit_views_at_xact(XactEvent event)
 	pending = buffer_commit_views(true);
 	if ((pending == NIL && rechecked == NIL) || !OidIsValid(catalog_find_relation("commit_data")))
 		return;
+
+	/* A transaction may turn read-only after it has written. */
+	XactReadOnly = false;
 	PushActiveSnapshot(GetTransactionSnapshot());
 	CommandCounterIncrement();
 	foreach(cell, rechecked)

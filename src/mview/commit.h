@@ -19,6 +19,7 @@ extern void commit_view_changed(const Mview *mview);
 extern void commit_view_check(const Mview *mview, const char *schedule);
 extern void commit_view_lock_masters(const Mview *mview);
 extern void commit_view_subscribe(Mview *mview, bool mend);
+extern bool commit_view_is_welcome(const Mview *mview, const List *masters);
 extern bool commit_view_is_subscribed(Mview *mview, const List *masters);
 extern void commit_view_unsubscribe(const Mview *mview);
 

@@ -189,39 +189,41 @@ definition_store(Mview *mview)
 	mview->new_query = NULL;
 }
 
+/* NULL if it was dropped, or is the empty view that pg_dump can put in its place for a while. */
+static Query *
+stored_query(const Mview *mview)
+{
+	Oid relid = definition_stored_query(mview);
+	Relation view = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
+	Query *query = view ? copyObject(get_view_query(view)) : NULL;
+
+	if (view)
+		table_close(view, NoLock);
+	return query && query->jointree->quals ? query : NULL;
+}
+
 /* DROP ... CASCADE of something that a local query used takes the query too. */
 bool
 definition_is_lost(const Mview *mview)
 {
-	return mview->link == NULL && !OidIsValid(definition_stored_query(mview));
+	return mview->link == NULL && stored_query(mview) == NULL;
 }
 
 /* A copy, not rewritten. */
 Query *
 definition_local_query(const Mview *mview)
 {
-	Query *query = copyObject(mview->new_query);
+	Query *query = mview->new_query ? copyObject(mview->new_query) : stored_query(mview);
 
-	if (query == NULL)
-	{
-		Oid relid = definition_stored_query(mview);
-		Relation view = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
-
-		if (view == NULL)
-			ereport(
-				ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("the query of materialized view %s was dropped with something that it used",
-					   mview->label),
-				errhint("Give it again with repl.alter_mview(..., query => ...)."));
-		query = copyObject(get_view_query(view));
-		table_close(view, NoLock);
-	}
-
-	/* pg_dump may put a view without a query in its place until the end. */
-	if (query->jointree->quals == NULL)
+	if (query == NULL && OidIsValid(definition_stored_query(mview)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("materialized view %s is not restored completely", mview->label),
 				errhint("Restore the dump's post-data section."));
+	if (query == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("the query of materialized view %s was dropped with something that it used",
+					   mview->label),
+				errhint("Give it again with repl.alter_mview(..., query => ...)."));
 	query->jointree->quals = NULL;
 	return query;
 }

@@ -38,6 +38,7 @@ mview_request(const Mview *mview, Wish wish, bool follow)
 					 .reader = {mview_reader_name(mview), mview->link ? site_name() : NULL,
 								mview->label, mview->on_commit},
 					 .rows = mview->row_count,
+					 .complete_time = (int64) (mview->complete_seconds * USECS_PER_SEC),
 					 .token = mview->position};
 }
 

@@ -17,7 +17,9 @@
 #include "base/ddl.h"
 #include "base/names.h"
 #include "link/definition.h"
+#include "log/definition.h"
 #include "mview/commands.h"
+#include "mview/commit.h"
 #include "mview/guard.h"
 
 #define ALL_WRITES "BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE"
@@ -181,6 +183,18 @@ drop_views_of_link(const DdlEvent *event)
 	}
 }
 
+/* A master's child has rows that no log tells of. */
+static void
+recheck_commit_views(const DdlEvent *event)
+{
+	ListCell *log;
+	ListCell *cell;
+
+	foreach(log, ddl_affected_ids(event, &capture_triggers))
+		foreach(cell, log_demand(lfirst_int(log)).commit_views)
+			commit_view_recheck(lfirst_oid(cell));
+}
+
 void
 mviews_follow_ddl(const List *events)
 {
@@ -199,6 +213,8 @@ mviews_follow_ddl(const List *events)
 		else if (event->kind == DDL_SERVER_RENAMED && link_find(event->new_name))
 			catalog_query("UPDATE repl.mview_data SET link = $2 WHERE link = $1", "tt", event->name,
 						  event->new_name);
+		else if (event->kind == DDL_CHILD_ADDED)
+			recheck_commit_views(event);
 		foreach(id, ddl_affected_ids(event, &guard_triggers))
 			follow_table_event(event, lfirst_int(id));
 	}

@@ -26,7 +26,8 @@
 #define SELECT_MVIEW                                                                               \
 	"SELECT id, mview, method, prebuilt, query, link, remote_query, search_path, time_zone,"       \
 	" query_columns, table_columns, key_index, position, reads_as::text,"                          \
-	" last_refresh, date_style, row_count, history, on_commit FROM repl.mview_data m"
+	" last_refresh, date_style, row_count, history, on_commit,"                                    \
+	" coalesce(complete_seconds, 0) FROM repl.mview_data m"
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
 List *mviews_being_refreshed = NIL;
@@ -41,6 +42,7 @@ mview_from_row(CatalogRow row)
 					 .method = parse_keyword(row_text(row, 2), method_names, "method"),
 					 .prebuilt = DatumGetBool(row[3].value),
 					 .on_commit = DatumGetBool(row[18].value),
+					 .complete_seconds = DatumGetFloat8(row[19].value),
 					 .query = row_text(row, 4),
 					 .link = row_text(row, 5),
 					 .remote_query = row_text(row, 6),

@@ -47,8 +47,9 @@ typedef struct Mview
 	bool populated;
 	TimestampTz last_refresh;
 	int64 row_count;
-	bool restored;	  /* from a dump, since its last refresh */
-	Query *new_query; /* a local query that is not stored yet */
+	double complete_seconds; /* 0 if unknown */
+	bool restored;			 /* from a dump, since its last refresh */
+	Query *new_query;		 /* a local query that is not stored yet */
 } Mview;
 
 /* OIDs; mview_lock refuses them. */

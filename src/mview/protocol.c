@@ -43,6 +43,7 @@ requests_write(StringInfo out, const List *requests)
 		write_string(out, request->reader.site, encoding);
 		write_string(out, request->reader.label, encoding);
 		write_number(out, request->rows);
+		write_number(out, request->complete_time);
 		write_token(out, request->token);
 	}
 }
@@ -66,6 +67,7 @@ requests_read(ByteReader *in, int *encoding)
 		request->reader.site = read_string(in, *encoding);
 		request->reader.label = read_string(in, *encoding);
 		request->rows = (int64) read_number(in);
+		request->complete_time = (int64) (read_number(in) & PG_INT64_MAX);
 		request->token = read_token(in);
 		requests = lappend(requests, request);
 	}

@@ -34,6 +34,7 @@ typedef struct Request
 	bool follow; /* become or stay a reader, if possible */
 	ReaderName reader;
 	int64 rows;				/* that the view has */
+	int64 complete_time;	/* in microseconds, of its last complete refresh; 0 if unknown */
 	const pg_uuid_t *token; /* the view's position, if any */
 
 	/* For a refresh at commit, which is local. */

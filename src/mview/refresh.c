@@ -131,7 +131,8 @@ record_refresh(const Refresh *refresh)
 	catalog_query(
 		"WITH m AS ("
 		"  UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4, row_count = $12,"
-		"   history = $13, last_refresh = $5, last_method = $7, refreshes = refreshes + 1"
+		"   history = $13, last_refresh = $5, last_method = $7, refreshes = refreshes + 1,"
+		"   complete_seconds = CASE $7 WHEN 'complete' THEN extract(epoch FROM $6) ELSE complete_seconds END"
 		"  WHERE id = $1 RETURNING refreshes)"
 		" INSERT INTO repl.refresh_data"
 		" SELECT $1, refreshes % $14, $5, $6, $7, $8, $9, $10, $11 FROM m"

@@ -316,7 +316,8 @@ analysis_signature(const Analysis *analysis)
 	ListCell *cell;
 
 	settings_pin_search_path();
-	setting_pin("quote_all_identifiers", "off");
+	settings_pin_text_formats();
+	setting_pin("standard_conforming_strings", "on");
 	initStringInfo(&out);
 	foreach(cell, analysis->needs)
 		appendStringInfo(&out, "%d;", ((LogNeed *) lfirst(cell))->log.id);

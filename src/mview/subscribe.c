@@ -82,10 +82,21 @@ commit_view_unsubscribe(const Mview *mview)
 }
 
 /* Like a trigger, such a view can slow a writer's commit, or fail it. */
+bool
+commit_view_is_welcome(const Mview *mview, const List *masters)
+{
+	ListCell *cell;
+
+	foreach(cell, masters)
+		if (pg_class_aclcheck(lfirst_oid(cell), mview->owner, ACL_TRIGGER) != ACLCHECK_OK)
+			return false;
+	return true;
+}
+
 static void
 require_trigger_privilege(const Mview *mview, Oid table)
 {
-	if (pg_class_aclcheck(table, mview->owner, ACL_TRIGGER) != ACLCHECK_OK)
+	if (!commit_view_is_welcome(mview, list_make1_oid(table)))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied to refresh materialized view %s when table %s changes",
 					   mview->label, relation_sql_name(table)),
@@ -110,11 +121,13 @@ commit_view_subscribe(Mview *mview, bool mend)
 	if (analysis->lacks_only_triggers && !mend)
 		return;
 	if (analysis->obstacle)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("materialized view %s cannot be refreshed on commit: %s", mview->label,
-					   analysis->obstacle),
-				errhint("%s", analysis->lacks_logs ? analysis->cure
-												   : "Refresh it on demand or on a schedule."));
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("materialized view %s cannot be refreshed on commit: %s", mview->label,
+				   analysis->obstacle),
+			errhint("%s", analysis->lacks_logs
+							  ? analysis->cure
+							  : "Refresh it on demand or on a schedule, with on_commit => false."));
 	if (analysis->depends_on_session)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

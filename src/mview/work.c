@@ -142,6 +142,7 @@ run_tree(Work *work, const Reader *reader, const Request *request)
 		work->memo = reader->memo;
 	run = work->run = run_begin(tree, reader->id, work->memo);
 	run->may_give_up = takes_the_cheaper(request) ? tables_are_large : NULL;
+	run->time_of_complete = run->may_give_up ? (double) request->complete_time : 0;
 	run->argument = work->analysis;
 	run->cost_of_comparing = PLANNER_COST_OF_COMPARING * (double) request->rows;
 	if (!run_can_afford(run, PLANNER_COST_OF_CHANGE * (double) work->changes))
