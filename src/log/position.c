@@ -106,26 +106,33 @@ snapshot_reaches(Snapshot snapshot, const Position *position)
 	return true;
 }
 
+static Datum
+running_array(const Position *position)
+{
+	return PointerGetDatum(construct_array((Datum *) position->running, position->nrunning, XID8OID,
+										   sizeof(uint64), true, TYPALIGN_DOUBLE));
+}
+
 /*
  * The caller has flushed the buffer, and the snapshot sees what that wrote.  It is NULL
  * for a reader that is served at each commit.  The memo, if any, is the reader's own.
+ *
+ * A reader that commits with us can have its position moved, keeping its token.
  */
 pg_uuid_t
-position_issue(int32 reader, Snapshot snapshot, const bytea *memo)
+position_issue(int32 reader, Snapshot snapshot, const bytea *memo, const pg_uuid_t *to_move)
 {
 	Position position = snapshot ? position_of_snapshot(snapshot)
 								 : *position_of_committer(NULL, buffer_parts_written());
-	ArrayBuildState *running = initArrayResult(XID8OID, CurrentMemoryContext, false);
-	CatalogRow row;
+	CatalogRow row = catalog_row(
+		to_move
+			? "UPDATE repl.position_data SET next_xid = $2, running = $3, own_xid = $4, own_parts = $5,"
+			  " memo = $6, issued = DEFAULT WHERE token = $7"
+			: "INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts, memo)"
+			  " VALUES ($1, $2, $3, $4, $5, $6) RETURNING token",
+		"idddidu", reader, XID8OID, UInt64GetDatum(position.next_xid), XID8ARRAYOID,
+		running_array(&position), XID8OID, UInt64GetDatum(position.own_xid), position.own_parts,
+		BYTEAOID, PointerGetDatum(memo), to_move);
 
-	for (int i = 0; i < position.nrunning; i++)
-		accumArrayResult(running, UInt64GetDatum(position.running[i]), false, XID8OID,
-						 CurrentMemoryContext);
-	row = catalog_row(
-		"INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts, memo)"
-		" VALUES ($1, $2, $3, $4, $5, $6) RETURNING token",
-		"idddid", reader, XID8OID, UInt64GetDatum(position.next_xid), XID8ARRAYOID,
-		makeArrayResult(running, CurrentMemoryContext), XID8OID, UInt64GetDatum(position.own_xid),
-		position.own_parts, BYTEAOID, PointerGetDatum(memo));
-	return *DatumGetUUIDP(row[0].value);
+	return to_move ? *to_move : *DatumGetUUIDP(row[0].value);
 }

@@ -29,7 +29,8 @@ extern Position *position_from_row(CatalogRow columns);
 extern Position *position_of_committer(const Position *earlier, int32 own_parts);
 extern bool position_sees(const Position *position, uint64 xid, int32 part);
 extern bool snapshot_reaches(Snapshot snapshot, const Position *position);
-extern pg_uuid_t position_issue(int32 reader, Snapshot snapshot, const bytea *memo);
+extern pg_uuid_t position_issue(int32 reader, Snapshot snapshot, const bytea *memo,
+								const pg_uuid_t *to_move);
 extern int compare_xids(const void *a, const void *b);
 
 #endif

@@ -71,6 +71,15 @@ segment_pages(Oid segment, bool with_toast)
 	return pages;
 }
 
+/* For a reader that has moved; this spares most commits a purge that would find too little. */
+void
+purge_if_worthwhile(const Log *log)
+{
+	for (int i = 0; i < LOG_SEGMENTS; i++)
+		if (segment_pages(log->segments[i], true) >= TRUNCATE_PAGES)
+			purge_at_commit(log->id, false);
+}
+
 static bool
 stop_at_first(const LogRow *row, void *unused)
 {

@@ -12,6 +12,7 @@
 /* purge.c */
 extern BlockNumber segment_pages(Oid segment, bool with_toast);
 extern void purge_if_too_large(int32 log);
+extern void purge_if_worthwhile(const Log *log);
 extern void purge_at_commit(int32 log, bool thorough);
 extern void purge_at_xact(XactEvent event);
 

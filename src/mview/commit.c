@@ -266,7 +266,7 @@ views_beside(const List *relids)
 void
 commit_views_lock_with(const List *relids)
 {
-	List *needed = views_beside(relids);
+	List *needed = any_commit_views() ? views_beside(relids) : NIL;
 	ListCell *cell;
 
 	if (needed == NIL)

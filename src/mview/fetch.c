@@ -72,12 +72,18 @@ end_turn(const Turn *turn)
 	identity_restore(turn->identity);
 }
 
+static bool
+has_same_token(const Fetch *fetch)
+{
+	return fetch->mview->position && fetch->request.token &&
+		   memcmp(fetch->mview->position, fetch->request.token, sizeof(pg_uuid_t)) == 0;
+}
+
 /* Whether a refresh at commit has left nothing to record. */
 bool
 fetch_kept_position(const Fetch *fetch)
 {
-	return fetch->request.keeps_position && fetch->mview->position &&
-		   memcmp(fetch->mview->position, fetch->request.token, sizeof(pg_uuid_t)) == 0;
+	return fetch->request.keeps_position && has_same_token(fetch);
 }
 
 /* Notes who holds the view's position.  Returns whether the master is to be told of it. */
@@ -116,10 +122,11 @@ fetch_local(const List *fetches)
 	foreach(cell, fetches)
 	{
 		Fetch *fetch = lfirst(cell);
+		bool moved;
 
 		begin_turn(&turn, fetch->mview);
-		(void) source_send(list_nth(sources, foreach_current_index(cell)), snapshot, fetch->sink);
-		if (needs_confirmation(fetch))
+		moved = source_send(list_nth(sources, foreach_current_index(cell)), snapshot, fetch->sink);
+		if (needs_confirmation(fetch) && !(moved && has_same_token(fetch)))
 			reader_confirm(fetch->request.reader.name, fetch->mview->position);
 		end_turn(&turn);
 	}

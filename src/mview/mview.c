@@ -205,20 +205,21 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("materialized view %s was dropped", name));
 
-	/* Any commit may have refreshed such a view, so its rows are checked instead. */
-	if (IsolationUsesXactSnapshot() && (latest = mview_find(relid)) != NULL && latest->on_commit)
+	/* Any commit may have refreshed an ON COMMIT view, so its rows are checked instead. */
+	latest = mview_find(relid);
+	if (latest == NULL)
+		report_not_a_view(relid);
+	if (!IsolationUsesXactSnapshot() || latest->on_commit)
 		return latest;
 	hint_begin(
 		&hint, ERRCODE_T_R_SERIALIZATION_FAILURE,
 		psprintf("Another transaction has refreshed or changed %s; run this one again.", name));
 	rows = catalog_query_at(GetTransactionSnapshot(), SELECT_MVIEW " WHERE mview = $1 FOR UPDATE",
 							"o", relid);
-	if (rows == NIL && mview_find(relid))
+	if (rows == NIL)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("materialized view %s is newer than this transaction's snapshot", name));
 	hint_end(&hint);
-	if (rows == NIL)
-		report_not_a_view(relid);
 	return mview_from_row(linitial(rows));
 }
 

@@ -44,6 +44,12 @@ typedef struct Request
 	bool keeps_position;		/* unless it is complete */
 } Request;
 
+static inline bool
+request_is_local(const Request *request)
+{
+	return request->query == NULL;
+}
+
 typedef struct Answer
 {
 	Layout *layout;

@@ -16,11 +16,14 @@
 #include "base/names.h"
 #include "base/triggers.h"
 #include "log/buffer.h"
+#include "log/purge.h"
 #include "mview/complete.h"
 #include "mview/source.h"
 #include "mview/work.h"
 
 #define COMPLETE_HINT "Refresh it once with method => 'complete', or use method 'force'."
+
+#define MOVES_BETWEEN_CONFIRMATIONS 64
 
 struct Source
 {
@@ -254,8 +257,27 @@ describe_rows(const Source *source, Answer *answer)
 }
 
 /*
+ * A local view commits with its position, which can therefore move in place and need no
+ * confirmation.  Now and then it gets a new one anyway, in case a confirmation was skipped.
+ */
+static pg_uuid_t
+move_reader(const Source *source, const Work *work, bool fast, Snapshot snapshot)
+{
+	static unsigned moves;
+	const Request *request = source->request;
+	bool in_place = request_is_local(request) && fast && !source->reader.just_registered &&
+					!request->keeps_position && ++moves % MOVES_BETWEEN_CONFIRMATIONS != 0;
+
+	for (int i = 0; in_place && i < list_length(source->analysis->needs); i++)
+		if (work->windows[i].changes > 0)
+			purge_if_worthwhile(&work->windows[i].log);
+	return position_issue(source->reader.id, request->reader.at_commit ? NULL : snapshot,
+						  work->memo, in_place ? request->token : NULL);
+}
+
+/*
  * The transaction's own changes count up to this moment, whatever the snapshot's
- * age.  Returns whether it issued a new position.
+ * age.  Returns whether the reader has moved.
  */
 bool
 source_send(Source *source, Snapshot snapshot, Sink *sink)
@@ -278,10 +300,7 @@ source_send(Source *source, Snapshot snapshot, Sink *sink)
 		moves = !answer.fast || source->reader.just_registered || work.has_new_totals ||
 				(work.changes > 0 && !request->keeps_position);
 		answer.token = palloc(sizeof(pg_uuid_t));
-		*answer.token = moves
-							? position_issue(source->reader.id,
-											 request->reader.at_commit ? NULL : snapshot, work.memo)
-							: *request->token;
+		*answer.token = moves ? move_reader(source, &work, answer.fast, snapshot) : *request->token;
 	}
 	sink->answer(sink, &answer);
 	if (request->wish >= WISH_COMPLETE)

@@ -26,6 +26,13 @@
 
 PG_FUNCTION_INFO_V1(repl_recheck_commit_views);
 
+/* Cheaply; true for a while after the last has gone. */
+bool
+any_commit_views(void)
+{
+	return !partition_tree_is_empty(catalog_relation("commit_data"));
+}
+
 /* Refuses what does not go with ON COMMIT.  "schedule" is the view's, or NULL. */
 void
 commit_view_check(const Mview *mview, const char *schedule)
@@ -178,7 +185,7 @@ repl_recheck_commit_views(PG_FUNCTION_ARGS)
 				errmsg("repl.recheck_commit_views() must be fired by an event trigger"));
 	if (!OidIsValid(catalog_find_relation("commit_data")) ||
 		!ConditionalLockRelationOid(catalog_relation("commit_data"), AccessShareLock) ||
-		catalog_row("SELECT FROM repl.commit_data LIMIT 1", "") == NULL)
+		!any_commit_views())
 		PG_RETURN_VOID();
 	foreach(
 		cell,

@@ -138,7 +138,7 @@ run_tree(Work *work, const Reader *reader, const Request *request)
 
 	/* The totals go with the reader's latest position, which is not always the view's. */
 	if (tree->has_totals && !reader->just_registered &&
-		(request->reader.at_commit || reader_claim_latest(reader)))
+		(request_is_local(request) || reader_claim_latest(reader)))
 		work->memo = reader->memo;
 	run = work->run = run_begin(tree, reader->id, work->memo);
 	run->may_give_up = takes_the_cheaper(request) ? tables_are_large : NULL;
