@@ -170,7 +170,7 @@ tree_missing_indexes(const Tree *tree)
 		else if (op->kind == OP_GROUPED && (op->totals == NULL || op->totals->has_extremes))
 			advise_lookup(&commands, op,
 						  list_truncate(entry_columns(op_entry(op, READ_NOW), 1), op->nkeys));
-		foreach(influence, op->influences)
+		foreach(influence, op->kind == OP_SUBLINKS ? op->influences : NIL)
 			advise_influence(&commands, op, lfirst(influence));
 	}
 	return commands;

@@ -14,6 +14,10 @@ typedef struct FromItem
 	List *columns;
 } FromItem;
 
+/* obstacles.c */
+extern const char *clause_obstacle(const Query *query);
+extern const char *sublink_obstacle(const SubLink *sublink);
+
 /* simplify.c */
 extern void simplify_query(Tree *tree, Query *query);
 
@@ -32,10 +36,28 @@ extern void gather_items(Tree *tree, Query *query, Node *from, List **items, Lis
 extern Op *select_op(Tree *tree, const List *items, const List *conditions, const List *outputs);
 extern Op *from_clause_op(Tree *tree, Query *query, const List *outputs);
 
+/* lowering.c */
+
+/* Replaces expressions by the columns of a lower operator, adding those that are new. */
+typedef struct Lowering
+{
+	List *columns;
+	NodeTag call; /* the kind of call that is lowered, besides plain columns */
+	int depth;
+} Lowering;
+
+extern Var *column_for(List **columns, Node *value);
+extern Node *lower_expression(Node *node, Lowering *lowering);
+extern List *lower_arguments(List *arguments, Expr *filter, List **columns);
+extern Expr *lower_filter(Expr *filter, List **columns);
+extern Query *query_above(const Query *query, Op *op, List *outputs);
+
 /* groups.c */
 extern Op *grouped_op(Tree *tree, Query *query, const List *inputs, int nkeys);
 extern Op *distinct_op(Tree *tree, Op *input);
 extern Query *lower_grouping(Tree *tree, Query *query);
+
+/* windows.c */
 extern Query *lower_windows(Tree *tree, Query *query);
 extern Op *distinct_on_op(Tree *tree, Query *query);
 

@@ -1,6 +1,6 @@
 /*
  * groups.c
- *		Makes operators of GROUP BY, windows and DISTINCT.
+ *		Makes operators of GROUP BY and DISTINCT.
  *
  * Each gets an input that computes its keys and arguments, so that its own
  * query holds only columns and calls.  What uses the calls goes above it.
@@ -11,7 +11,6 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_agg.h"
-#include "parser/parse_clause.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
@@ -21,130 +20,6 @@
 #include "delta/decompose.h"
 
 #define MAX_GROUPING_SETS 64
-
-/* Replaces expressions by the columns of a lower operator, adding those that are new. */
-typedef struct Lowering
-{
-	List *columns;
-	NodeTag call; /* the kind of call that is lowered, besides plain columns */
-	int depth;
-} Lowering;
-
-static Var *
-column_for(List **columns, Node *value)
-{
-	int position = 0;
-
-	while (position < list_length(*columns) && !equal(list_nth(*columns, position), value))
-		position++;
-	if (position == list_length(*columns))
-		*columns = lappend(*columns, value);
-	return makeVar(1, (AttrNumber) (position + 1), exprType(value), exprTypmod(value),
-				   exprCollation(value), 0);
-}
-
-static bool
-belongs_below(const Node *node, const Lowering *lowering)
-{
-	if (IsA(node, Var))
-		return (int) ((const Var *) node)->varlevelsup == lowering->depth;
-	if (IsA(node, Aggref))
-		return (int) ((const Aggref *) node)->agglevelsup == lowering->depth;
-	if (IsA(node, GroupingFunc))
-		return (int) ((const GroupingFunc *) node)->agglevelsup == lowering->depth;
-	return lowering->depth == 0 && (nodeTag(node) == lowering->call ||
-									(!IsA(node, Const) && list_member(lowering->columns, node)));
-}
-
-static Node *
-lower(Node *node, Lowering *lowering)
-{
-	Var *column;
-
-	if (node && IsA(node, Query))
-	{
-		lowering->depth++;
-		node = (Node *) query_tree_mutator((Query *) node, lower, lowering, 0);
-		lowering->depth--;
-		return node;
-	}
-	if (node && IsA(node, TargetEntry) && lowering->depth == 0 &&
-		((TargetEntry *) node)->ressortgroupref != 0 &&
-		list_member(lowering->columns, ((TargetEntry *) node)->expr))
-	{
-		/* Under grouping sets, even a constant key can turn null. */
-		TargetEntry *key = flatCopyTargetEntry((TargetEntry *) node);
-
-		key->expr = (Expr *) column_for(&lowering->columns, (Node *) key->expr);
-		return (Node *) key;
-	}
-	if (node == NULL || !belongs_below(node, lowering))
-		return expression_tree_mutator(node, lower, lowering);
-	node = copyObject(node);
-	IncrementVarSublevelsUp(node, -lowering->depth, 0);
-	column = column_for(&lowering->columns, node);
-	column->varlevelsup = lowering->depth;
-	return (Node *) column;
-}
-
-/* CASE WHEN filter THEN value END */
-static Node *
-only_if(Expr *filter, Node *value)
-{
-	CaseExpr *choice = makeNode(CaseExpr);
-	CaseWhen *when = makeNode(CaseWhen);
-
-	when->expr = copyObject(filter);
-	when->result = (Expr *) value;
-	choice->casetype = exprType(value);
-	choice->casecollid = exprCollation(value);
-	choice->args = list_make1(when);
-	choice->defresult = (Expr *) null_like(value);
-	return (Node *) choice;
-}
-
-/* In place.  A call does not compute its arguments for rows that fail its filter. */
-static List *
-lower_arguments(List *arguments, Expr *filter, List **columns)
-{
-	ListCell *cell;
-
-	foreach(cell, arguments)
-	{
-		TargetEntry *target = IsA(lfirst(cell), TargetEntry) ? lfirst(cell) : NULL;
-		Node *value = target ? (Node *) target->expr : lfirst(cell);
-
-		if (IsA(value, Const))
-			continue;
-		value = (Node *) column_for(columns,
-									filter && !IsA(value, Var) ? only_if(filter, value) : value);
-		if (target)
-			target->expr = (Expr *) value;
-		else
-			lfirst(cell) = value;
-	}
-	return arguments;
-}
-
-static Expr *
-lower_filter(Expr *filter, List **columns)
-{
-	return filter ? (Expr *) column_for(columns, (Node *) filter) : NULL;
-}
-
-/* The rest of the query, over an operator that has done the clauses so far. */
-static Query *
-query_above(const Query *query, Op *op, List *outputs)
-{
-	Query *above = query_create();
-
-	(void) query_add_input(above, op_entry(op, READ_INHERITED));
-	above->targetList = outputs;
-	above->sortClause = query->sortClause;
-	above->distinctClause = query->distinctClause;
-	above->hasDistinctOn = query->hasDistinctOn;
-	return above;
-}
 
 /* The query's inputs have the keys first, and so has the query. */
 Op *
@@ -354,8 +229,8 @@ lower_grouping(Tree *tree, Query *query)
 	grouping.nkeys = list_length(lowering.columns);
 	if (query->groupingSets && grouping.nkeys < list_length(query->groupClause))
 		tree_obstruct(tree, "grouping sets that name one expression by two positions");
-	outputs = (List *) lower((Node *) query->targetList, &lowering);
-	having = lower(query->havingQual, &lowering);
+	outputs = (List *) lower_expression((Node *) query->targetList, &lowering);
+	having = lower_expression(query->havingQual, &lowering);
 	grouping.wanted = lowering.columns;
 	lower_calls(tree, &grouping);
 	grouping.input = item_of_op(from_clause_op(tree, query, grouping.inputs));
@@ -367,144 +242,4 @@ lower_grouping(Tree *tree, Query *query)
 	above->windowClause = query->windowClause;
 	query_add_condition(above, having);
 	return above;
-}
-
-/* Makes the clauses refer to a query that shows the input's columns in order. */
-static List *
-lower_clauses(const List *clauses, List *target_list, List **columns)
-{
-	List *lowered = copyObjectImpl(clauses);
-	ListCell *cell;
-
-	foreach(cell, lowered)
-		lfirst_node(SortGroupClause, cell)->tleSortGroupRef =
-			column_for(columns, get_sortgroupclause_expr(lfirst(cell), target_list))->varattno;
-	return lowered;
-}
-
-static bool
-find_window_calls(Node *node, List **calls)
-{
-	if (node && IsA(node, WindowFunc))
-		*calls = list_append_unique(*calls, node);
-	return expression_tree_walker(node, find_window_calls, calls);
-}
-
-static List *
-windows_in_use(const Query *query, const List *calls)
-{
-	List *windows = NIL;
-	ListCell *cell;
-	ListCell *call;
-
-	foreach(cell, query->windowClause)
-		foreach(call, calls)
-			if (lfirst_node(WindowFunc, call)->winref == lfirst_node(WindowClause, cell)->winref)
-				windows = list_append_unique_ptr(windows, lfirst(cell));
-	return copyObject(windows);
-}
-
-/* The planner wants them numbered from 1 without gaps. */
-static Index
-window_number(const List *windows, Index reference)
-{
-	int position = 0;
-
-	while (list_nth_node(WindowClause, windows, position)->winref != reference)
-		position++;
-	return position + 1;
-}
-
-/* The expressions by which all the windows are partitioned. */
-static List *
-common_partition(Tree *tree, const List *windows, List *target_list)
-{
-	List *common = NIL;
-	ListCell *cell;
-
-	foreach(cell, windows)
-	{
-		List *own =
-			get_sortgrouplist_exprs(lfirst_node(WindowClause, cell)->partitionClause, target_list);
-
-		if (own == NIL)
-			tree_obstruct(tree, "a window function without PARTITION BY");
-		common = foreach_current_index(cell) == 0 ? list_concat_unique(NIL, own)
-												  : list_intersection(common, own);
-	}
-	return common;
-}
-
-/* Returns what is left of the query. */
-Query *
-lower_windows(Tree *tree, Query *query)
-{
-	Lowering lowering = {.call = T_WindowFunc};
-	List *calls = NIL;
-	List *lowered_calls;
-	List *windows;
-	int nkeys;
-	Query *windowed;
-	ListCell *cell;
-
-	(void) find_window_calls((Node *) query->targetList, &calls);
-	if (calls == NIL)
-		return query;
-	windows = windows_in_use(query, calls);
-	lowering.columns = common_partition(tree, windows, query->targetList);
-	nkeys = list_length(lowering.columns);
-	foreach(cell, windows)
-	{
-		WindowClause *window = lfirst(cell);
-
-		window->name = window->refname = NULL;
-		window->partitionClause =
-			lower_clauses(window->partitionClause, query->targetList, &lowering.columns);
-		window->orderClause =
-			lower_clauses(window->orderClause, query->targetList, &lowering.columns);
-	}
-	lowered_calls = copyObject(calls);
-	foreach(cell, lowered_calls)
-	{
-		WindowFunc *call = lfirst(cell);
-
-		call->winref = window_number(windows, call->winref);
-		call->args = lower_arguments(call->args, call->aggfilter, &lowering.columns);
-		call->aggfilter = lower_filter(call->aggfilter, &lowering.columns);
-	}
-	foreach(cell, windows)
-		lfirst_node(WindowClause, cell)->winref = foreach_current_index(cell) + 1;
-
-	/* A first pass finds the other columns that must pass through. */
-	(void) lower((Node *) query->targetList, &lowering);
-	lowering.columns = list_difference(lowering.columns, calls);
-	windowed = sortable_query_of_entry(
-		op_entry(from_clause_op(tree, query, lowering.columns), READ_INHERITED));
-	windowed->hasWindowFuncs = true;
-	windowed->windowClause = windows;
-	query_add_outputs(windowed, lowered_calls);
-	lowering.columns = list_concat(lowering.columns, calls);
-	return query_above(
-		query,
-		grouped_op(tree, windowed, list_make1(entry_op(tree, linitial(windowed->rtable))), nkeys),
-		(List *) lower((Node *) query->targetList, &lowering));
-}
-
-Op *
-distinct_on_op(Tree *tree, Query *query)
-{
-	List *columns = NIL;
-	List *distinct = lower_clauses(query->distinctClause, query->targetList, &columns);
-	int nkeys = list_length(columns);
-	List *order = lower_clauses(query->sortClause, query->targetList, &columns);
-	List *outputs = lower_arguments(query_outputs(query), NULL, &columns);
-	Op *input = from_clause_op(tree, query, columns);
-	Query *first = sortable_query_of_entry(op_entry(input, READ_INHERITED));
-
-	first->hasDistinctOn = true;
-	first->distinctClause = distinct;
-	first->sortClause = order;
-	return select_op(tree,
-					 list_make1(item_of_op(grouped_op(tree, first, list_make1(input), nkeys))), NIL,
-					 outputs);
 }

@@ -317,6 +317,9 @@ outer_join_item(Tree *tree, Query *query, const JoinExpr *join)
 	if (join->jointype == JOIN_FULL)
 		parts = lappend(parts, unmatched_op(tree, &op, 2));
 	op.equivalent = union_all_op(tree, parts);
+
+	/* So that the join itself reads its subqueries as those parts do. */
+	op.influences = find_influences(tree, op.query);
 	op.opaque = join->jointype == JOIN_FULL;
 	make_join_outer(op.query, swap ? JOIN_LEFT : join->jointype);
 	return make_item(tree_add(tree, op), columns);

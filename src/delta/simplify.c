@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -21,8 +20,6 @@
 #include "base/triggers.h"
 #include "delta/decompose.h"
 #include "delta/stability.h"
-
-#define RELIES_ON_ORDER "a part that relies on a subquery's ORDER BY instead of its own"
 
 /* One mention of a table. */
 typedef struct Occurrence
@@ -47,7 +44,6 @@ typedef struct Inlining
 } Inlining;
 
 static void simplify(Simplifier *simplifier, Query *query, const Bitmapset *used);
-static bool reads_sorted_subquery(const Query *query);
 
 static bool
 count_part(Simplifier *simplifier)
@@ -207,9 +203,7 @@ simplify_sublinks(Node *node, Simplifier *simplifier)
 		Query *subquery = (Query *) sublink->subselect;
 		bool exists = sublink->subLinkType == EXISTS_SUBLINK;
 
-		if (sublink->subLinkType == ARRAY_SUBLINK && subquery->sortClause == NIL &&
-			reads_sorted_subquery(subquery))
-			tree_obstruct(simplifier->tree, RELIES_ON_ORDER);
+		tree_obstruct(simplifier->tree, sublink_obstacle(sublink));
 		if (exists && is_positive_constant(subquery->limitCount))
 			subquery->limitCount = NULL;
 		simplify(simplifier, subquery, exists ? NULL : all_outputs(subquery));
@@ -248,23 +242,6 @@ wrap_table(Simplifier *simplifier, RangeTblEntry *entry, int index)
 	simplifier->wrapped = lappend(simplifier->wrapped, linitial(query->rtable));
 	*entry = *subquery_entry(query);
 	entry->security_barrier = policies != NIL;
-}
-
-/* What keeps a range table entry's changes from being followed, or NULL. */
-const char *
-entry_obstacle(const RangeTblEntry *entry)
-{
-	if (entry->tablesample)
-		return "TABLESAMPLE";
-	if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_PARTITIONED_TABLE)
-		return entry->inh ? NULL : "ONLY on a partitioned table";
-	if (entry->rtekind == RTE_RELATION && entry->inh &&
-		find_inheritance_children(entry->relid, NoLock) != NIL)
-		return "a table with inheritance children";
-	if (checkExprHasSubLink(
-			(Node *) list_make3(entry->functions, entry->values_lists, entry->tablefunc)))
-		return "a subquery inside VALUES or a function in FROM";
-	return NULL;
 }
 
 /* Makes the entry a subquery with its columns and then all of them as one; returns that one's
@@ -336,66 +313,6 @@ simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const Li
 		plain->lateral = entry->lateral;
 		*entry = *plain;
 	}
-}
-
-static bool
-has_call_that_follows_order(Node *node, const Query *query)
-{
-	if (node && IsA(node, Aggref))
-		return aggregate_follows_order((Aggref *) node);
-	if (node && IsA(node, WindowFunc) &&
-		window_call_follows_order((WindowFunc *) node, query->windowClause) &&
-		list_nth_node(WindowClause, query->windowClause, (int) ((WindowFunc *) node)->winref - 1)
-				->orderClause == NIL)
-		return true;
-	return expression_tree_walker(node, has_call_that_follows_order, unconstify(Query *, query));
-}
-
-static bool
-reads_sorted_subquery(const Query *query)
-{
-	ListCell *cell;
-
-	check_stack_depth();
-	foreach(cell, query->rtable)
-	{
-		const Query *subquery = lfirst_node(RangeTblEntry, cell)->subquery;
-
-		if (subquery &&
-			(subquery->sortClause || (!subquery->hasAggs && reads_sorted_subquery(subquery))))
-			return true;
-	}
-	return false;
-}
-
-static bool
-follows_order(const Query *query)
-{
-	return (query->hasDistinctOn &&
-			list_length(query->sortClause) <= list_length(query->distinctClause)) ||
-		   has_call_that_follows_order((Node *) list_make2(query->targetList, query->havingQual),
-									   query);
-}
-
-static const char *
-clause_obstacle(const Query *query)
-{
-	ListCell *cell;
-
-	if (query->limitCount || query->limitOffset)
-		return "LIMIT or OFFSET";
-	if (query->rowMarks)
-		return "a locking clause";
-	if (checkExprHasSubLink((Node *) query->windowClause))
-		return "a subquery in a window frame";
-	foreach(cell, query->targetList)
-		if (lfirst_node(TargetEntry, cell)->resjunk && expression_returns_set(lfirst(cell)))
-			return "a set-returning function outside its select list";
-	if (query->hasDistinctOn && query->hasTargetSRFs)
-		return "DISTINCT ON beside a set-returning function";
-	if (follows_order(query) && reads_sorted_subquery(query))
-		return RELIES_ON_ORDER;
-	return NULL;
 }
 
 /* "used" has the numbers of the outputs that matter. */

@@ -109,7 +109,7 @@ op_is_used(const Tree *tree, int id)
 	return id == tree->root->id || bms_is_member(id, tree->root->below);
 }
 
-/* simplify.c */
+/* obstacles.c */
 extern const char *entry_obstacle(const RangeTblEntry *entry);
 
 /* unique.c */
