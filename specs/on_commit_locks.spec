@@ -31,6 +31,7 @@ step a_old { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t; }
 step a_t { UPDATE t SET n = n + 10 WHERE id = 1; }
 step a_u { UPDATE u SET n = n + 10 WHERE id = 1; }
 step a_refresh { SELECT method FROM repl.refresh('second'); }
+step a_index { CREATE INDEX ON first (sum); }
 step a_commit { COMMIT; }
 
 session b
@@ -66,6 +67,9 @@ permutation hold a_begin b_begin a_u b_t a_t b_u a_commit b_commit(a_commit) rel
 
 # One view is refreshed by hand before the commit that needs the other.
 permutation a_begin a_t a_refresh b_begin b_t b_u b_commit a_commit differences
+
+# A migration locks the view's table, and goes on to write its master.
+permutation a_begin a_index b_t a_t a_commit differences
 
 # Creating a view, or switching it on, waits for the masters' writers and then blocks them.
 permutation a_begin a_t b_create a_commit differences

@@ -89,5 +89,8 @@ permutation a_committed a_update a_refresh_top b_update a_commit differences
 permutation a_committed a_refresh_top b_update a_update a_commit differences
 
 # After a pause, a commit also records its refresh, which the other's snapshot does not see.
-permutation a_repeatable a_update b_pause b_update a_refresh a_delete a_commit differences
+permutation a_repeatable a_update b_pause b_shop a_refresh a_delete a_commit differences
 permutation a_repeatable a_update b_pause b_update a_commit differences
+
+# A refresh by hand cannot replace a row that is newer than its transaction's snapshot.
+permutation a_repeatable a_update b_update a_refresh a_rollback differences

@@ -35,8 +35,10 @@ INSERT INTO cases VALUES
     ('limit_scalar', 'LIMIT', 'SELECT (SELECT y FROM b WHERE b.k = a.k ORDER BY y LIMIT 1) FROM a'),
     ('limit_union', 'LIMIT', 'SELECT k FROM a UNION SELECT k FROM b ORDER BY 1 FETCH FIRST ROW ONLY'),
     ('offset_cte', 'OFFSET', 'WITH c AS (SELECT k FROM b ORDER BY id OFFSET 1) SELECT count(*) FROM c'),
-    ('sideways', 'LATERAL', 'SELECT id, max FROM a, LATERAL (SELECT max(y) FROM b WHERE b.k = a.k) m'),
-    ('sideways_call', 'LATERAL', 'SELECT id, g FROM a, generate_series(1, k) g'),
+    ('far_reference', 'LATERAL', 'SELECT g FROM a LEFT JOIN (b JOIN generate_series(1, a.k) g ON g = y) ON true'),
+    ('one_expanded', 'DISTINCT ON', 'SELECT DISTINCT ON (k) id, generate_series(1, y) FROM b ORDER BY k, id'),
+    ('sorted_pick', 'ORDER BY', 'SELECT DISTINCT ON (k) id FROM (SELECT * FROM b ORDER BY k, id DESC) s'),
+    ('sorted_array', 'ORDER BY', 'SELECT ARRAY(SELECT id FROM (TABLE b ORDER BY id DESC) s WHERE s.k = a.k) FROM a'),
     ('one_partition', 'PARTITION BY', 'SELECT sum(y) OVER (PARTITION BY k), count(*) OVER () FROM b'),
     ('foreign_table', 'foreign', 'SELECT id FROM a LEFT JOIN far USING (k)'),
     ('inner_order', 'ORDER BY', 'SELECT array_agg(y) FROM (SELECT y FROM b ORDER BY y) s'),
@@ -45,8 +47,7 @@ INSERT INTO cases VALUES
     ('twin_keys', 'grouping', 'SELECT k, k AS again FROM b GROUP BY GROUPING SETS ((1), (2))'),
     ('tied_inside', 'correlated', 'SELECT id FROM a WHERE 2 IN (SELECT row_number() OVER (PARTITION BY k) FROM b WHERE b.k = a.k)'),
     ('sampled', 'TABLESAMPLE', 'SELECT y FROM a JOIN b TABLESAMPLE system (100) USING (k)'),
-    ('system_column', 'system column', 'SELECT y FROM a JOIN b ON a.ctid = b.ctid'),
-    ('whole_row', 'whole row', 'SELECT k, count(b.*) FROM b GROUP BY k');
+    ('system_column', 'system column', 'SELECT y FROM a JOIN b ON a.ctid = b.ctid');
 SELECT name, possible, strpos(lower(detail), lower(word)) > 0 AS named,
        left(attempt(format($$SELECT repl.create_mview(%L, %L, 'fast')$$, name, query)), 5) AS fast
 FROM cases, repl.explain_mview(query) WHERE capability = 'fast';

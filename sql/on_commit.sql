@@ -260,6 +260,23 @@ INSERT INTO request VALUES (22);
 TABLE outcome;
 DROP TABLE counted;
 
+-- a writer's settings do not show in the view, nor does its being read-only by the time it commits
+SELECT repl.create_mview('quoted', $$SELECT format('%I', region), count(*) FROM shop WHERE region <> '' GROUP BY 1$$, on_commit => true);
+SELECT FROM pg_sleep(1.1);
+BEGIN;
+SET LOCAL quote_all_identifiers = on;
+INSERT INTO shop VALUES (9, 'plain');
+SET TRANSACTION READ ONLY;
+COMMIT;
+TABLE outcome;
+DELETE FROM shop WHERE id = 9;
+DROP TABLE quoted;
+
+-- an inheritance child's rows would be missed
+\set VERBOSITY sqlstate
+CREATE TABLE child () INHERITS (shop);
+\set VERBOSITY default
+
 -- a master can still be written when the view's query has gone with one of its columns
 ALTER TABLE parted DROP n CASCADE;
 INSERT INTO parted VALUES (1);

@@ -82,6 +82,32 @@ INSERT INTO b VALUES (1, 1);
 SELECT count(*) FROM callers WHERE who <> 'regress_repl_owner';
 DROP TABLE w;
 
+-- a policy that depends on a setting would let each writer choose the view's rows
+CREATE TABLE c (id int);
+CREATE TABLE allowed (id int);
+CREATE POLICY own ON c USING (id = current_setting('regress.id', true)::int);
+ALTER TABLE c ENABLE ROW LEVEL SECURITY;
+GRANT SELECT, TRIGGER ON c, allowed TO regress_repl_owner;
+SELECT repl.create_log('c'), repl.create_log('allowed');
+SET ROLE regress_repl_owner;
+SELECT repl.create_mview('of_c', 'TABLE c', on_commit => true);
+RESET ROLE;
+
+-- a new role brings a policy that reads another table: that is reported, and a refresh mends it
+ALTER POLICY own ON c USING (id = 1);
+CREATE POLICY more ON c TO regress_repl_writer USING (id IN (TABLE allowed));
+SET ROLE regress_repl_owner;
+SELECT repl.create_mview('of_c', 'TABLE c', on_commit => true);
+RESET ROLE;
+GRANT regress_repl_writer TO regress_repl_owner;
+INSERT INTO c VALUES (1), (2), (3);
+SELECT object FROM repl.health;
+INSERT INTO allowed VALUES (2);
+SELECT count(*) FROM repl.refresh('of_c');
+INSERT INTO allowed VALUES (3);
+SELECT * FROM of_c ORDER BY id;
+SELECT object FROM repl.health;
+
 -- an owner that may no longer read a master gets no more of its rows
 REVOKE SELECT ON b FROM regress_repl_owner;
 INSERT INTO b VALUES (1, 50000);

@@ -71,6 +71,8 @@ SELECT count(repl.create_mview(name, query, 'fast')) FROM (VALUES
     ('one_unused', 'SELECT n FROM (SELECT sum(points) OVER (PARTITION BY day), count(*) OVER (PARTITION BY team) AS n
                                   FROM score) s'),
     ('float_peers', 'SELECT sum(points::float8) OVER (PARTITION BY team ORDER BY day) FROM score'),
+    ('in_arm', 'SELECT points::float8 FROM score EXCEPT SELECT sum(points::float8) OVER (PARTITION BY id ORDER BY day) FROM score
+                UNION ALL SELECT sum(points::float8) OVER (PARTITION BY team ORDER BY day) FROM score'),
     ('of_join', 'SELECT score.id, max(points) OVER (PARTITION BY s) FROM score LEFT JOIN b ON k = team')) v (name, query);
 UPDATE score SET points = 9 WHERE id = 1;
 SELECT follow();

@@ -15,6 +15,18 @@ use Test::More;
 
 use constant { MAX_COST => 20_000, MAX_ROWS => 20_000, MAX_FAILURES => 5 };
 
+# Settings that bring out the plans which small tables would not get.
+my @PLANS = (
+    'enable_seqscan = off',
+    'enable_seqscan = off, enable_indexscan = off',
+    'enable_hashjoin = off, enable_mergejoin = off, enable_seqscan = off',
+    'enable_hashjoin = off, enable_nestloop = off, enable_hashagg = off',
+    'enable_nestloop = off, enable_sort = off',
+    'enable_partitionwise_join = on, enable_partitionwise_aggregate = on',
+    'parallel_setup_cost = 0, parallel_tuple_cost = 0, min_parallel_table_scan_size = 0',
+    'join_collapse_limit = 1, from_collapse_limit = 1, constraint_exclusion = on'
+);
+
 my $seed = seed();
 my ($hq, $branch) = two_sites(
     conf => [
@@ -65,7 +77,12 @@ sub suitable ($query) {
 
     my ($cost) = $plan =~ /\.\.([\d.]+)/;
     return 0 if $cost > MAX_COST;
-    my $rows = $hq->sql("SELECT count(*) FROM ($sql) q");
+
+    # The estimate can be far too low.
+    (my $rows, $error) =
+      $hq->attempt("SET LOCAL statement_timeout = '1s' \\; SELECT count(q::text) FROM ($sql) q");
+    return 0             if $error =~ /57014/;
+    die "$sql\n$error\n" if $error;
     return $rows <= MAX_ROWS && ($rows > 0 || chance(0.1));
 }
 
@@ -147,10 +164,11 @@ sub play_round ($rows) {
     $_->sql(
         'DROP SCHEMA public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO peer')
       for $branch, $hq;
-    run($hq, 'SET work_mem = ' . pick(64, 4096));
+    run($hq, 'RESET ALL; SET work_mem = ' . pick(64, 4096));
 
     my $changes = ReplChanges->new($rows);
     my ($views, $text) = create_round($changes);
+    run($hq, 'SET jit = off; SET ' . pick(@PLANS) =~ s/, /; SET /gr) if $rows < 100 && chance(0.5);
     for (1 .. ($rows > 100 ? 4 : 8)) {
         write_step($changes, $views, $text);
         refresh_step($_) for @$views;
@@ -159,7 +177,7 @@ sub play_round ($rows) {
 }
 
 my $failures = 0;
-for my $round (1 .. test_length(64)) {
+for my $round (1 .. test_length(56)) {
 
     # What a round does must not depend on how the rounds before it ended.
     srand $seed * 1_000_003 + $round;

@@ -246,6 +246,44 @@ for my $case ([ 'restored', '--single-transaction' ], [ 'parallel', '--jobs=3' ]
     $hq = $original;
 }
 
+# A restore's own commits must not run a view that is half restored.  A query that is grouped by a
+# primary key is first restored as a placeholder.
+my $small = install(database($admin->reconnect, 'small'));
+$small->sql(
+    'CREATE TABLE p (id int, n int) PARTITION BY HASH (id);
+     CREATE TABLE p0 PARTITION OF p FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+     CREATE TABLE p1 PARTITION OF p FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+     CREATE TABLE kind (id int PRIMARY KEY, name text);
+     INSERT INTO p SELECT g, g % 10 FROM generate_series(1, 30000) g;
+     INSERT INTO kind SELECT g, g FROM generate_series(0, 9) g'
+);
+my $kinds = mview(
+    $small, $small, 'kinds',
+    'SELECT k.id, name, count(*) FROM kind k JOIN p ON n = k.id GROUP BY k.id',
+    'on_commit => true'
+);
+command_ok([ 'pg_dump', '--no-sync', '-Fc', '-f', $dump, $hq->node->connstr('small') ], 'dump');
+
+sub restore_small ($copy, $name, @options) {
+    command_checks_all([ 'pg_restore', @options, '-d', $spare->node->connstr($copy->db), $dump ],
+        0, [qr/^$/], [qr/^$/], $name);
+    $copy->gives('DELETE FROM p WHERE id < 6; SELECT count(*) FROM p',
+        29_995, '... keeps the master');
+    $kinds->with(site => $copy, master => $copy)->equal_ok('... and the view follows');
+    return $copy;
+}
+my @copies =
+  map { restore_small(database($spare, "small$_"), 'a parallel restore', '--jobs=2') } 1 .. 4;
+restore_small($copies[0], 'a restore over the same database', '--clean', '--if-exists');
+
+my $partial    = database($spare, 'partial');
+my ($contents) = run_command([ 'pg_restore', '-l', $dump ]);
+my $list       = write_file("$dump.list", $contents =~ s/^.* RULE .*$//gmr);
+command_ok([ 'pg_restore', '-L', $list, '-d', $spare->node->connstr('partial'), $dump ],
+    'an unfinished restore');
+$partial->fails($kinds->refresh_sql('force'),
+    qr/55000/, '... leaves a view that cannot be refreshed');
+
 $_->disconnect for $hq, $other, $writer;
 write_and_check(database($admin->reconnect, 'twin', 'TEMPLATE shop'), 'a template copy');
 $hq->reconnect;

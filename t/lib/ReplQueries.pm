@@ -57,6 +57,8 @@ my %EXPRESSIONS = (
     json  => ['coalesce(<json>, <json>)']
 );
 
+my @CONSTANTS = ('(VALUES (1), (2), (2), (NULL), (5))', 'generate_series(0, 4)');
+
 my @PREDICATES = (
     '<int> > #',
     '<int> <> #',
@@ -261,11 +263,9 @@ sub _output ($self, $depth, $scope, $type) {
 
 sub _item ($self, $sql, $columns) {
     my $alias = $self->_name('r');
-    return {
-        sql   => "$sql $alias",
-        alias => $alias,
-        scope => [ map { [ "$alias.$_->[0]", $_->[1] ] } @$columns ]
-    };
+    my @scope = map { [ "$alias.$_->[0]", $_->[1] ] } @$columns;
+    push @scope, [ "to_json($alias)", 'json' ], [ "($alias IS NULL)::int", 'int' ] if chance(0.1);
+    return { sql => "$sql $alias", alias => $alias, scope => \@scope };
 }
 
 sub _table ($self, $name = pick(sort keys %{ $self->{tables} })) {
@@ -293,9 +293,8 @@ sub _source ($self, $depth) {
     return $self->_item($sql, _outputs($types));
 }
 
-sub _constants ($self) {
-    my $item = $self->_item(pick('(VALUES (1), (2), (2), (NULL), (5))', 'generate_series(0, 4)'),
-        [ [ 'c1', 'key' ] ]);
+sub _one_key ($self, $sql) {
+    my $item = $self->_item($sql, [ [ 'c1', 'key' ] ]);
     return { %$item, sql => "$item->{sql} (c1)" };
 }
 
@@ -318,14 +317,33 @@ sub _join ($self, $depth, $left, $right) {
     return { sql => "$sql ON " . join(' AND ', @on), scope => \@scope };
 }
 
+sub _lateral ($self, $depth, $left) {
+    my ($types, $key) = (_types(), _column($left->{scope}, 'key'));
+    my $item;
+    if ($depth > 0 && chance(0.7)) {
+        local $self->{outer} = [];
+        my $query =
+          $self->_correlated($left->{scope}, 1, sub { $self->_select($depth - 1, $types) });
+        $item = $self->_item("($query)", _outputs($types));
+    }
+    else {
+        $item = $self->_one_key(pick("generate_series(1, $key % 3)", "(VALUES ($key), (1))"));
+    }
+    my $on = chance(0.7) ? 'true' : _predicate($item->{scope});
+    return {
+        sql   => "$left->{sql} " . pick('JOIN', 'LEFT JOIN') . " LATERAL $item->{sql} ON $on",
+        scope => [ map { @{ $_->{scope} } } $left, $item ]
+    };
+}
+
 sub _joins ($self, $depth) {
     my $tree = $self->_source($depth);
     for (1 .. 3) {
         last unless $self->_deeper(1, 0.5);
-        my $next = chance(0.06) ? $self->_constants() : $self->_source($depth);
+        my $next = chance(0.06) ? $self->_one_key(pick(@CONSTANTS)) : $self->_source($depth);
         $tree = $self->_join($depth, chance(0.75) ? ($tree, $next) : ($next, $tree));
     }
-    return $tree;
+    return chance(0.1) ? $self->_lateral($self->{budget} > 0 ? $depth : 0, $tree) : $tree;
 }
 
 # Returns the clauses and their scope.

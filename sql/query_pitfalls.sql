@@ -1,0 +1,121 @@
+-- Queries that a fast refresh could easily get wrong.
+\getenv srcdir PG_ABS_SRCDIR
+\i :srcdir/sql/include/setup.sql
+
+-- a publication of all tables includes ours
+SET client_min_messages = error;
+CREATE PUBLICATION everything FOR ALL TABLES;
+SET client_min_messages = warning;
+
+CREATE TABLE t (id int PRIMARY KEY, g int, tags text[], j jsonb, txt text, pad bpchar);
+CREATE TABLE u (g int PRIMARY KEY);
+CREATE FUNCTION digits(s text) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN s ~ '^[0-9]+$'; END $$;
+INSERT INTO t VALUES (1, 1, '{zebra,apple,mango}', '{"a": 1}', '12', 'a  '), (2, 1, '{}', '{}', 'x', 'b');
+INSERT INTO u VALUES (1), (2);
+SELECT count(repl.create_mview(name, query, 'fast')) FROM (VALUES
+    ('array_order', $$SELECT id, ARRAY(SELECT upper(x) FROM unnest(tags) x), (SELECT string_agg(x, ',') FROM unnest(tags) x) FROM t$$),
+    ('record_field', 'SELECT id, (r).key FROM (SELECT id, jsonb_each(j) AS r FROM t) s'),
+    ('untyped_literal', $$SELECT g, o ? 'k' AS has FROM u JOIN (SELECT g, jsonb_object_agg('k', id) AS o FROM t GROUP BY g) s USING (g)$$),
+    ('padding', 'SELECT t.id, pad, count(*) FROM t JOIN u USING (g) GROUP BY t.id'),
+    ('fenced', 'WITH x AS MATERIALIZED (SELECT * FROM t WHERE digits(txt)) SELECT g, count(*) FROM x WHERE txt::int > 5 GROUP BY g'),
+    ('median', 'SELECT g, percentile_cont(0.5) WITHIN GROUP (ORDER BY id) FROM t GROUP BY ROLLUP (g)'),
+    ('limit_one', 'SELECT g FROM u WHERE EXISTS (SELECT 1 FROM t WHERE t.g = u.g LIMIT 1)')) v (name, query);
+SELECT follow();
+INSERT INTO t VALUES (3, 2, '{c,a,b}', '{"b": 2, "c": 3}', 'y', 'c'), (4, 2, NULL, NULL, '7', NULL);
+SELECT follow();
+UPDATE t SET pad = 'a' WHERE id = 1;
+SELECT follow();
+DELETE FROM t WHERE id < 4;
+SELECT follow();
+SELECT count(repl.drop_mview(mview)) FROM repl.mviews;
+DROP PUBLICATION everything;
+
+-- a direct argument is NULL in the grouping sets that leave it out
+SELECT repl.create_mview('ranks', 'SELECT g, rank(g) WITHIN GROUP (ORDER BY id) FROM t GROUP BY ROLLUP (g)');
+INSERT INTO t (id, g) VALUES (1, 5), (2, 3);
+SELECT same(mview) FROM repl.refresh('ranks');
+DELETE FROM t;
+SELECT same(mview) FROM repl.refresh('ranks');
+DROP TABLE ranks;
+
+-- the standard's JSON aggregates, where the server has them
+SELECT repl.create_mview('arrays', format('SELECT g, %s(id ORDER BY id)::text FROM t GROUP BY g',
+    CASE WHEN current_setting('server_version_num')::int >= 160000 THEN 'json_arrayagg' ELSE 'json_agg' END));
+INSERT INTO t (id, g) VALUES (1, 5), (2, 5);
+SELECT same(mview) FROM repl.refresh('arrays');
+DROP TABLE arrays;
+
+-- two timestamps equal one instant when the clocks go forward
+SET TimeZone = 'Europe/Berlin';
+CREATE TABLE wall (at timestamp);
+CREATE TABLE instant (at timestamptz);
+INSERT INTO instant VALUES ('2021-03-28 03:30');
+SELECT repl.create_mview('met', 'SELECT * FROM instant i WHERE EXISTS (SELECT FROM wall w WHERE w.at = i.at)', 'fast');
+INSERT INTO wall VALUES ('2021-03-28 02:30'), ('2021-03-28 03:30');
+SELECT follow();
+DROP TABLE met;
+
+-- a recomputed group shows the form of its key, and its rows change places
+CREATE TABLE f (id int PRIMARY KEY, k numeric, x int);
+INSERT INTO f VALUES (1, 1.0, 1), (2, 1.00, 2);
+SELECT repl.create_mview('forms', 'SELECT count(DISTINCT x), k::text FROM f GROUP BY f.k');
+UPDATE f SET x = 5 WHERE id = 1;
+UPDATE f SET x = 1 WHERE id = 1;
+SELECT count(*) FROM repl.refresh('forms');
+DELETE FROM f WHERE id = 1;
+SELECT same(mview) FROM repl.refresh('forms');
+DROP TABLE forms;
+
+-- a value cancels its compressed copy, or else old and new rows would meet
+CREATE TABLE a (id int PRIMARY KEY, x int, big text);
+CREATE TABLE b (id int PRIMARY KEY, y int);
+INSERT INTO a VALUES (1, 1, repeat('x', 9000));
+INSERT INTO b VALUES (1, 2);
+SELECT repl.create_mview('toasted', 'SELECT big, 60 / (x - y) AS q FROM (SELECT * FROM a WHERE id IN (TABLE u)) a
+                                     JOIN (SELECT id, max(y) AS y FROM b GROUP BY id) b USING (id)', 'fast');
+UPDATE a SET x = 2;
+UPDATE b SET y = 1;
+SELECT follow();
+DROP TABLE toasted;
+
+-- an aggregate, a function's function or a type's field is changed
+CREATE AGGREGATE total(int) (SFUNC = int4pl, STYPE = int, INITCOND = 0);
+CREATE FUNCTION inside(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN $1 + 1;
+CREATE FUNCTION outside(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN inside($1);
+CREATE FUNCTION opaque(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN test.inside($1); END';
+CREATE TYPE spot AS (x int);
+ALTER TABLE b ADD spot spot DEFAULT ROW(1);
+SELECT count(repl.create_mview(name, query)) FROM (VALUES
+    ('totalled', 'SELECT total(id) FROM t'),
+    ('called', 'SELECT outside(y) FROM a JOIN b USING (id)'),
+    ('unseen', 'SELECT opaque(y) FROM a JOIN b USING (id)'),
+    ('fields', 'SELECT to_jsonb(spot) FROM a JOIN b USING (id)')) v (name, query);
+CREATE OR REPLACE AGGREGATE total(int) (SFUNC = int4pl, STYPE = int, INITCOND = 100);
+CREATE OR REPLACE FUNCTION inside(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN $1 + 100;
+ALTER TYPE spot RENAME ATTRIBUTE x TO z;
+SELECT mview, method, same(mview) FROM repl.refresh('totalled, called, fields') ORDER BY 1;
+CREATE OR REPLACE AGGREGATE total(int) (SFUNC = int4larger, STYPE = int, INITCOND = 100);
+SELECT method, same(mview) FROM repl.refresh('totalled');
+
+-- a change that could not be seen shows as a missing row, which "force" mends
+UPDATE b SET y = 7;
+SELECT attempt($$SELECT repl.refresh('unseen', 'fast')$$) <> 'ok';
+SELECT method, same(mview), reason FROM repl.refresh('unseen');
+
+-- the usual policy of membership
+CREATE ROLE regress_repl_member;
+SELECT repl.grant_access('regress_repl_member', 'user');
+CREATE TABLE member (who name, g int);
+CREATE POLICY own ON t USING (g IN (SELECT g FROM member WHERE who = current_user));
+ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+GRANT SELECT ON t, member TO regress_repl_member;
+SELECT repl.create_log('member');
+SET ROLE regress_repl_member;
+SELECT repl.create_mview('mine', 'SELECT g, count(*) FROM t GROUP BY g', 'fast');
+RESET ROLE;
+INSERT INTO member VALUES ('regress_repl_member', 5), ('other', 6);
+INSERT INTO t (id, g) VALUES (3, 6);
+SELECT method FROM repl.refresh('mine');
+TABLE mine;
+
+\i :srcdir/sql/include/teardown.sql
