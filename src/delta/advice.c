@@ -6,7 +6,6 @@
 
 #include "access/table.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -79,8 +78,7 @@ values_of_entry(const List *values, int index)
 	foreach(cell, values)
 	{
 		List *vars = pull_vars_of_level(lfirst(cell), 0);
-		bool is_own = vars != NIL && !checkExprHasSubLink(lfirst(cell)) &&
-					  !contain_agg_clause(lfirst(cell)) && !contain_window_function(lfirst(cell));
+		bool is_own = vars != NIL && !checkExprHasSubLink(lfirst(cell));
 
 		foreach(var, vars)
 			is_own &= lfirst_node(Var, var)->varno == index;
@@ -88,6 +86,20 @@ values_of_entry(const List *values, int index)
 			own = lappend(own, strip_implicit_coercions(lfirst(cell)));
 	}
 	return own;
+}
+
+static List *
+values_of_first_columns(const List *values, int count)
+{
+	List *kept = list_copy(values);
+	ListCell *cell;
+	ListCell *var;
+
+	foreach(cell, values)
+		foreach(var, pull_vars_of_level(lfirst(cell), 0))
+			if (lfirst_node(Var, var)->varattno > count)
+				kept = list_delete_ptr(kept, lfirst(cell));
+	return kept;
 }
 
 static Node *
@@ -102,11 +114,14 @@ replace_by_outputs(Node *node, List *outputs)
 static void
 advise_lookup(List **commands, const Op *op, List *keys)
 {
-	List *values = (List *) replace_by_outputs((Node *) keys, query_outputs(op->query));
+	List *values;
 	ListCell *cell;
 
+	if (op->kind == OP_GROUPED)
+		keys = values_of_first_columns(keys, op->nkeys);
 	if (keys == NIL)
 		return;
+	values = (List *) replace_by_outputs((Node *) keys, query_outputs(op->query));
 	if (op->kind == OP_TABLE)
 		advise_table(commands, op, values);
 	foreach(cell, op->inputs)

@@ -388,10 +388,11 @@ split_comparison(Node *condition, bool (*is_inner)(Node *, void *), void *argume
 		return false;
 	strategy = get_op_opfamily_strategy(
 		comparison->opno, lookup_type_cache(exprType(*inner), TYPECACHE_BTREE_OPFAMILY)->btree_opf);
+	*is_equality = strategy == BTEqualStrategyNumber;
 
 	/* Two timestamps can both equal one timestamptz. */
-	*is_equality = strategy == BTEqualStrategyNumber &&
-				   (exprType(*inner) == exprType(*outer) ||
-					op_hashjoinable(comparison->opno, exprType(linitial(comparison->args))));
-	return strategy != InvalidStrategy;
+	return *is_equality
+			   ? exprType(*inner) == exprType(*outer) ||
+					 op_hashjoinable(comparison->opno, exprType(linitial(comparison->args)))
+			   : strategy != InvalidStrategy;
 }

@@ -225,22 +225,31 @@ refresh_view(Oid relid, int32 parts_applied)
 	refresh_at_commit(&mview, view->reader.id != 0 ? &request : NULL, view->query, parts_applied);
 }
 
+static bool
+position_is_good(const Mview *mview)
+{
+	Request request = mview_request(mview, WISH_DESCRIPTION, false);
+	SavedIdentity saved = mview_assume_owner(mview);
+	Reader reader = source_resume(definition_local_query(mview), &request);
+	const Mview *now;
+
+	identity_restore(saved);
+	if (reader.id != 0 || mview->position == NULL)
+		return reader.id != 0;
+
+	/* We hold no lock, so a committer may just have given it another. */
+	now = mview_find(mview->relid);
+	return now == NULL ||
+		   (now->position && memcmp(now->position, mview->position, sizeof(pg_uuid_t)) != 0);
+}
+
 /* Returns whether it needs a refresh, having had its masters' writers told of its new needs. */
 static bool
 recheck(Oid relid)
 {
-	Mview *mview = view_of(relid)->mview;
-	Request request;
-	SavedIdentity saved;
-	Reader reader;
+	Mview *mview = view_of(relid)->mview ? mview_find(relid) : NULL;
 
-	if (mview == NULL || !mview->populated)
-		return false;
-	request = mview_request(mview, WISH_DESCRIPTION, false);
-	saved = mview_assume_owner(mview);
-	reader = source_resume(definition_local_query(mview), &request);
-	identity_restore(saved);
-	if (reader.id != 0)
+	if (mview == NULL || !mview->populated || position_is_good(mview))
 		return false;
 	commit_view_lock_masters(mview);
 	commit_view_subscribe(mview, false);
