@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "nodes/makefuncs.h"
@@ -52,7 +53,8 @@ describe_own_function(StringInfo out, Oid function, const List *path)
 	List *parts;
 	ListCell *cell;
 
-	if (function < FirstNormalObjectId || list_member_oid(path, function))
+	if (function < FirstNormalObjectId || list_member_oid(path, function) ||
+		get_func_namespace(function) == get_namespace_oid(REPL_SCHEMA, false))
 		return;
 	path = lappend_oid(list_copy(path), function);
 	parts = aggregate_functions(function);
