@@ -57,7 +57,8 @@ UPDATE n SET n = 1.000;
 SELECT follow();
 DROP TABLE forms, union_forms;
 
-CREATE TABLE score (id int PRIMARY KEY, team int, day int, points int, j json);
+CREATE TABLE score (id int PRIMARY KEY, team int, day int, points int, j json,
+                    f float8 GENERATED ALWAYS AS (points) STORED);
 INSERT INTO score SELECT g, nullif(g % 3, 0), g / 4, g % 5, to_json(g) FROM generate_series(1, 12) g;
 SELECT count(repl.create_mview(name, query, 'fast')) FROM (VALUES
     ('ranked', 'SELECT id, rank() OVER (PARTITION BY team ORDER BY points DESC) FROM score'),
@@ -70,9 +71,8 @@ SELECT count(repl.create_mview(name, query, 'fast')) FROM (VALUES
     ('of_groups', 'SELECT team, day, sum(sum(points)) OVER (PARTITION BY team ORDER BY day) FROM score GROUP BY team, day'),
     ('one_unused', 'SELECT n FROM (SELECT sum(points) OVER (PARTITION BY day), count(*) OVER (PARTITION BY team) AS n
                                   FROM score) s'),
-    ('float_peers', 'SELECT sum(points::float8) OVER (PARTITION BY team ORDER BY day) FROM score'),
-    ('in_arm', 'SELECT points::float8 FROM score EXCEPT SELECT sum(points::float8) OVER (PARTITION BY id ORDER BY day) FROM score
-                UNION ALL SELECT sum(points::float8) OVER (PARTITION BY team ORDER BY day) FROM score'),
+    ('float_peers', 'SELECT sum(f) OVER (PARTITION BY team ORDER BY day) FROM score'),
+    ('in_arm', 'SELECT team, f FROM score EXCEPT SELECT id, sum(f) OVER (PARTITION BY id ORDER BY team) FROM score'),
     ('of_join', 'SELECT score.id, max(points) OVER (PARTITION BY s) FROM score LEFT JOIN b ON k = team')) v (name, query);
 UPDATE score SET points = 9 WHERE id = 1;
 SELECT follow();
