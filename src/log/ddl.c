@@ -46,7 +46,8 @@ is_part_of_restore(const DdlEvent *event, int32 log)
 {
 	LogDemand demand = log_demand(log);
 
-	return demand.restored && demand.readers == NIL &&
+	/* Those views' entries may come at any moment. */
+	return (demand.restored || demand.commit_views == NIL) && demand.readers == NIL &&
 		   (event->kind == DDL_KEY_ADDED || event->kind == DDL_TRIGGER_RESTORED);
 }
 
