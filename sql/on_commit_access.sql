@@ -112,6 +112,12 @@ SELECT object FROM repl.health;
 REVOKE SELECT ON b FROM regress_repl_owner;
 INSERT INTO b VALUES (1, 50000);
 SELECT count(*) FROM v WHERE sum < -50000;
+
+-- taking the TRIGGER privilege back frees a master's writers, and its log
+REVOKE TRIGGER ON b FROM regress_repl_owner;
+INSERT INTO b VALUES (1, 50000);
+SELECT object FROM repl.health ORDER BY 1;
+SELECT repl.drop_log('b');
 \set VERBOSITY default
 
 \i :srcdir/sql/include/teardown.sql

@@ -102,6 +102,31 @@ UPDATE b SET y = 7;
 SELECT attempt($$SELECT repl.refresh('unseen', 'fast')$$) <> 'ok';
 SELECT method, same(mview), reason FROM repl.refresh('unseen');
 
+-- a subquery that is tied to the one around it touches only the rows that that one reaches
+CREATE TABLE buyer AS SELECT generate_series(1, 50) AS id;
+CREATE TABLE deal AS SELECT n AS id, 1 + n % 50 AS buyer FROM generate_series(1, 100) n;
+CREATE TABLE part AS SELECT n AS deal, n % 7 AS size FROM generate_series(1, 100) n;
+CREATE SEQUENCE looks;
+CREATE FUNCTION look(n bigint) RETURNS bigint IMMUTABLE LANGUAGE plpgsql AS
+$$ BEGIN PERFORM nextval('test.looks'); RETURN n; END $$;
+SELECT repl.create_mview('reach', $$
+    SELECT id, look((SELECT count(*) FROM deal d WHERE d.buyer = b.id
+                     AND EXISTS (SELECT FROM part WHERE deal = d.id AND size > b.id % 7)))
+    FROM buyer b$$, 'fast');
+UPDATE part SET size = 9 WHERE deal = 7;
+ALTER SEQUENCE looks RESTART;
+SELECT method, inserted, deleted FROM repl.refresh('reach');
+SELECT last_value AS looks FROM looks;
+SELECT same('reach');
+
+-- advice covers expressions, and ends once it is taken
+CREATE TABLE mail (address text);
+SELECT repl.create_log('mail');
+\set twins 'SELECT count(*) FROM mail a JOIN mail b ON lower(a.address) = lower(b.address)'
+SELECT substring(detail FROM 'CREATE.*') FROM repl.explain_mview(:'twins') WHERE capability = 'fast';
+CREATE INDEX ON mail (lower(address));
+SELECT substring(detail FROM 'CREATE.*') FROM repl.explain_mview(:'twins') WHERE capability = 'fast';
+
 -- the usual policy of membership
 CREATE ROLE regress_repl_member;
 SELECT repl.grant_access('regress_repl_member', 'user');

@@ -47,6 +47,12 @@ checks_create(void)
 	return checks;
 }
 
+bool
+checks_are_due(const Checks *checks)
+{
+	return checks->count > 0;
+}
+
 void
 checks_add(Checks *checks, Check check)
 {

@@ -27,6 +27,7 @@ typedef struct Checks Checks;
 
 extern Checks *checks_create(void);
 extern void checks_add(Checks *checks, Check check);
+extern bool checks_are_due(const Checks *checks);
 extern void checks_run(Checks *checks);
 
 #endif

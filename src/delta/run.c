@@ -131,20 +131,20 @@ run_table_changes(Run *run, const Op *table)
 	return run->progress[table->id].changes = run_rows(run, table->desc);
 }
 
-static double
-share_of_complete(const Run *run)
+static bool
+may_be_surprised(const Run *run)
 {
-	return run->tree->recomputes && !run->is_finishing ? SHARE_WHILE_UNSURE : SHARE_WHEN_SURE;
+	return run->tree->recomputes && !run->is_finishing;
 }
 
 /* If not, it has given up.  Only recomputation is ever estimated that badly. */
 bool
 run_has_time(Run *run)
 {
-	if (run->cost_of_complete > 0 && run->time_of_complete > 0 && run->tree->recomputes &&
+	if (run->cost_of_complete > 0 && run->time_of_complete > 0 && may_be_surprised(run) &&
 		run->outcome == RUN_GOING &&
 		(double) (GetCurrentTimestamp() - run->started) >
-			Max(share_of_complete(run) * run->time_of_complete, LEAST_TIME))
+			Max(SHARE_WHILE_UNSURE * run->time_of_complete, LEAST_TIME))
 		run->outcome = RUN_TOO_DEAR;
 	return run->outcome == RUN_GOING;
 }
@@ -153,6 +153,8 @@ run_has_time(Run *run)
 bool
 run_can_afford(Run *run, double cost)
 {
+	double share = may_be_surprised(run) ? SHARE_WHILE_UNSURE : SHARE_WHEN_SURE;
+
 	cost += run->spent;
 	if (run->may_give_up && cost > LEAST_BUDGET)
 	{
@@ -160,8 +162,7 @@ run_can_afford(Run *run, double cost)
 			run->cost_of_complete = whole_query_cost(run) + run->cost_of_comparing;
 		run->may_give_up = NULL;
 	}
-	if (run->cost_of_complete > 0 &&
-		cost > Max(share_of_complete(run) * run->cost_of_complete, LEAST_BUDGET) &&
+	if (run->cost_of_complete > 0 && cost > Max(share * run->cost_of_complete, LEAST_BUDGET) &&
 		run->outcome == RUN_GOING)
 		run->outcome = RUN_TOO_DEAR;
 	return run_has_time(run);

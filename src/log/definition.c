@@ -18,6 +18,7 @@
 
 #include "base/catalog.h"
 #include "base/identity.h"
+#include "base/keyed.h"
 #include "base/names.h"
 #include "log/definition.h"
 #include "log/reader.h"
@@ -34,7 +35,8 @@ const TriggerFamily capture_triggers = {.prefix = "repl_log_",
 bool
 log_find(Oid master, Log *log)
 {
-	CatalogRow row = catalog_row("SELECT id FROM repl.log_data WHERE master = $1", "o", master);
+	static const KeyedColumns id = {"log_data_master_key", {"id"}};
+	CatalogRow row = keyed_fetch(&id, &(Datum){ObjectIdGetDatum(master)});
 
 	return row && log_by_id(DatumGetInt32(row[0].value), log);
 }

@@ -12,8 +12,9 @@
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "utils/array.h"
-#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
+#include "base/keyed.h"
 #include "log/buffer.h"
 #include "log/position.h"
 
@@ -122,17 +123,25 @@ running_array(const Position *position)
 pg_uuid_t
 position_issue(int32 reader, Snapshot snapshot, const bytea *memo, const pg_uuid_t *to_move)
 {
+	static const KeyedColumns columns = {
+		"position_data_pkey", {"next_xid", "running", "own_xid", "own_parts", "memo", "issued"}};
 	Position position = snapshot ? position_of_snapshot(snapshot)
 								 : *position_of_committer(NULL, buffer_parts_written());
-	CatalogRow row = catalog_row(
-		to_move
-			? "UPDATE repl.position_data SET next_xid = $2, running = $3, own_xid = $4, own_parts = $5,"
-			  " memo = $6, issued = DEFAULT WHERE token = $7"
-			: "INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts, memo)"
-			  " VALUES ($1, $2, $3, $4, $5, $6) RETURNING token",
-		"idddidu", reader, XID8OID, UInt64GetDatum(position.next_xid), XID8ARRAYOID,
-		running_array(&position), XID8OID, UInt64GetDatum(position.own_xid), position.own_parts,
-		BYTEAOID, PointerGetDatum(memo), to_move);
+	NullableDatum values[] = {
+		{UInt64GetDatum(position.next_xid)},   {running_array(&position)},
+		{UInt64GetDatum(position.own_xid)},	   {Int32GetDatum(position.own_parts)},
+		{PointerGetDatum(memo), memo == NULL}, {TimestampTzGetDatum(GetCurrentTimestamp())}};
 
-	return to_move ? *to_move : *DatumGetUUIDP(row[0].value);
+	if (to_move)
+	{
+		keyed_store(&columns, &(Datum){PointerGetDatum(to_move)}, values);
+		return *to_move;
+	}
+	return *DatumGetUUIDP(
+		catalog_row(
+			"INSERT INTO repl.position_data (reader, next_xid, running, own_xid, own_parts, memo)"
+			" VALUES ($1, $2, $3, $4, $5, $6) RETURNING token",
+			"idddid", reader, XID8OID, values[0].value, XID8ARRAYOID, values[1].value, XID8OID,
+			values[2].value, position.own_parts, BYTEAOID, values[4].value)[0]
+			.value);
 }

@@ -17,6 +17,7 @@
 
 #include "base/compat.h"
 #include "base/identity.h"
+#include "base/keyed.h"
 #include "base/names.h"
 #include "base/site.h"
 #include "base/triggers.h"
@@ -47,34 +48,36 @@ lock_name(const char *name, LOCKMODE mode, bool wait)
 Reader
 reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *token)
 {
+	static const KeyedColumns position_columns = {
+		"position_data_pkey",
+		{"reader", "number", "memo", "next_xid", "running", "own_xid", "own_parts"}};
+	static const KeyedColumns reader_columns = {"reader_data_pkey", {"name", "owner", "signature"}};
 	Reader reader = {.why_not = "the view has no position in the log yet", .signature = signature};
+	CatalogRow position;
 	CatalogRow row;
 
 	(void) lock_name(name->name, AccessShareLock, true);
 	if (token == NULL)
 		return reader;
-	row = catalog_row(
-		"SELECT r.id, r.name = $2, r.owner = $3, r.signature = $4, p.number, p.memo, " POSITION_COLUMNS
-		" FROM repl.position_data p JOIN repl.reader_data r ON r.id = p.reader"
-		" WHERE p.token = $1",
-		"utot", token, name->name, GetUserId(), signature);
+	position = keyed_fetch(&position_columns, &(Datum){PointerGetDatum(token)});
+	row = position ? keyed_fetch(&reader_columns, &position[0].value) : NULL;
 	if (row == NULL)
 	{
 		reader.why_not = "the master does not know the view's position: the log or its reader was "
 						 "dropped, or a database was restored or lost commits";
 		return reader;
 	}
-	if (DatumGetBool(row[1].value))
-		reader.predecessor = DatumGetInt32(row[0].value);
-	if (!DatumGetBool(row[3].value))
+	if (strcmp(row_text(row, 0), name->name) == 0)
+		reader.predecessor = DatumGetInt32(position[0].value);
+	if (strcmp(row_text(row, 2), signature) != 0)
 	{
 		reader.why_not = "a table, column, key, policy or function that the query uses has changed";
 		return reader;
 	}
-	reader.number = DatumGetInt64(row[4].value);
-	reader.memo = row[5].isnull ? NULL : DatumGetByteaPP(row[5].value);
-	reader.position = position_from_row(&row[6]);
-	if (DatumGetBool(row[2].value))
+	reader.number = DatumGetInt64(position[1].value);
+	reader.memo = position[2].isnull ? NULL : DatumGetByteaPP(position[2].value);
+	reader.position = position_from_row(&position[3]);
+	if (DatumGetObjectId(row[1].value) == GetUserId())
 		reader.id = reader.predecessor;
 	return reader;
 }

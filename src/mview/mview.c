@@ -17,17 +17,19 @@
 
 #include "base/catalog.h"
 #include "base/hint.h"
+#include "base/keyed.h"
 #include "base/names.h"
 #include "base/site.h"
 #include "base/triggers.h"
 #include "mview/commit.h"
 #include "mview/mview.h"
 
-#define SELECT_MVIEW                                                                               \
-	"SELECT id, mview, method, prebuilt, query, link, remote_query, search_path, time_zone,"       \
-	" query_columns, table_columns, key_index, position, reads_as::text,"                          \
-	" last_refresh, date_style, row_count, history, on_commit,"                                    \
-	" coalesce(complete_seconds, 0) FROM repl.mview_data m"
+static const KeyedColumns mview_columns = {
+	"mview_data_mview_key", {"id",		  "mview",		   "method",		"prebuilt",
+							 "query",	  "link",		   "remote_query",	"search_path",
+							 "time_zone", "query_columns", "table_columns", "key_index",
+							 "position",  "reads_as",	   "last_refresh",	"date_style",
+							 "row_count", "history",	   "on_commit",		"complete_seconds"}};
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
 List *mviews_being_refreshed = NIL;
@@ -52,7 +54,7 @@ mview_from_row(CatalogRow row)
 					 .table_columns = row_text_list(row, 10),
 					 .key_index = row_text(row, 11),
 					 .position = row[12].isnull ? NULL : DatumGetUUIDP(row[12].value),
-					 .reads_as = row_text(row, 13),
+					 .reads_as = row[13].isnull ? NULL : NameStr(*DatumGetName(row[13].value)),
 					 .populated = !row[14].isnull,
 					 .last_refresh = DatumGetInt64(row[14].value),
 					 .date_style = row_text(row, 15),
@@ -70,7 +72,7 @@ mview_from_row(CatalogRow row)
 Mview *
 mview_find(Oid relid)
 {
-	CatalogRow row = catalog_row(SELECT_MVIEW " WHERE mview = $1", "o", relid);
+	CatalogRow row = keyed_fetch(&mview_columns, &(Datum){ObjectIdGetDatum(relid)});
 
 	return row ? mview_from_row(row) : NULL;
 }
@@ -214,13 +216,13 @@ mview_lock(Oid relid, LOCKMODE lockmode)
 	hint_begin(
 		&hint, ERRCODE_T_R_SERIALIZATION_FAILURE,
 		psprintf("Another transaction has refreshed or changed %s; run this one again.", name));
-	rows = catalog_query_at(GetTransactionSnapshot(), SELECT_MVIEW " WHERE mview = $1 FOR UPDATE",
-							"o", relid);
+	rows = catalog_query_at(GetTransactionSnapshot(),
+							"SELECT FROM repl.mview_data WHERE mview = $1 FOR UPDATE", "o", relid);
 	if (rows == NIL)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("materialized view %s is newer than this transaction's snapshot", name));
 	hint_end(&hint);
-	return mview_from_row(linitial(rows));
+	return latest;
 }
 
 /* The entries whose tables have been dropped. */
@@ -230,10 +232,17 @@ mviews_without_table(void)
 	List *mviews = NIL;
 	ListCell *cell;
 
-	foreach(cell, catalog_query(SELECT_MVIEW
-								" WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = m.mview)",
-								""))
-		mviews = lappend(mviews, mview_from_row(lfirst(cell)));
+	foreach(
+		cell,
+		first_column_oids(catalog_query(
+			"SELECT mview FROM repl.mview_data m WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = m.mview)",
+			"")))
+	{
+		Mview *mview = mview_find(lfirst_oid(cell));
+
+		if (mview)
+			mviews = lappend(mviews, mview);
+	}
 	return mviews;
 }
 

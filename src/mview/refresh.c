@@ -15,6 +15,7 @@
 
 #include "base/catalog.h"
 #include "base/hint.h"
+#include "base/keyed.h"
 #include "base/names.h"
 #include "base/site.h"
 #include "mview/commit.h"
@@ -123,25 +124,44 @@ share_out_time(const List *refreshes, TimestampTz started)
 }
 
 static void
+add_to_history(const Refresh *refresh, int64 number)
+{
+	static const KeyedColumns columns = {
+		"refresh_data_pkey",
+		{"started", "duration", "method", "inserted", "updated", "deleted", "reason"}};
+	WriteCounts counts = refresh->receiver.counts;
+	Datum key[] = {Int32GetDatum(refresh->fetch.mview->id),
+				   Int32GetDatum((int32) (number % HISTORY_LENGTH))};
+	NullableDatum values[] = {{TimestampTzGetDatum(refresh->started)},
+							  {refresh->duration},
+							  {CStringGetTextDatum(method_used(refresh))},
+							  {Int64GetDatum(counts.inserted)},
+							  {Int64GetDatum(counts.updated)},
+							  {Int64GetDatum(counts.deleted)},
+							  {refresh->reason ? CStringGetTextDatum(refresh->reason) : (Datum) 0,
+							   refresh->reason == NULL}};
+
+	keyed_store(&columns, key, values);
+}
+
+static void
 record_refresh(const Refresh *refresh)
 {
 	const Mview *mview = refresh->fetch.mview;
-	WriteCounts counts = refresh->receiver.counts;
+	double complete_seconds =
+		refresh->receiver.answer.fast
+			? mview->complete_seconds
+			: (double) (refresh->receiver.finished - refresh->started) / USECS_PER_SEC;
+	CatalogRow row = catalog_row(
+		"UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4, row_count = $5,"
+		" history = $6, last_refresh = $7, last_method = $8, complete_seconds = $9,"
+		" refreshes = refreshes + 1 WHERE id = $1 RETURNING refreshes",
+		"iuttllztd", mview->id, mview->position, mview->reads_as, mview->key_index,
+		mview->row_count, site_history(), refresh->started, method_used(refresh), FLOAT8OID,
+		Float8GetDatum(complete_seconds));
 
-	catalog_query(
-		"WITH m AS ("
-		"  UPDATE repl.mview_data SET position = $2, reads_as = $3, key_index = $4, row_count = $12,"
-		"   history = $13, last_refresh = $5, last_method = $7, refreshes = refreshes + 1,"
-		"   complete_seconds = CASE $7 WHEN 'complete' THEN extract(epoch FROM $6) ELSE complete_seconds END"
-		"  WHERE id = $1 RETURNING refreshes)"
-		" INSERT INTO repl.refresh_data"
-		" SELECT $1, refreshes % $14, $5, $6, $7, $8, $9, $10, $11 FROM m"
-		" ON CONFLICT (mview, slot) DO UPDATE SET started = $5, duration = $6, method = $7,"
-		"  inserted = $8, updated = $9, deleted = $10, reason = $11",
-		"iuttddtllltlli", mview->id, mview->position, mview->reads_as, mview->key_index,
-		TIMESTAMPTZOID, TimestampTzGetDatum(refresh->started), INTERVALOID, refresh->duration,
-		method_used(refresh), counts.inserted, counts.updated, counts.deleted, refresh->reason,
-		mview->row_count, site_history(), HISTORY_LENGTH);
+	if (row)
+		add_to_history(refresh, DatumGetInt64(row[0].value));
 	if (mview->on_commit && mview->restored)
 		catalog_query("UPDATE repl.commit_data SET history = $2 WHERE mview = $1", "ol",
 					  mview->relid, site_history());
@@ -214,7 +234,8 @@ fetch_and_check(const List *refreshes)
 	{
 		fetch_until_sound(refreshes, fetches);
 		foreach(cell, refreshes)
-			check_foreign_keys(lfirst(cell));
+			if (checks_are_due(((Refresh *) lfirst(cell))->receiver.foreign_keys))
+				check_foreign_keys(lfirst(cell));
 	}
 	PG_FINALLY();
 	{
