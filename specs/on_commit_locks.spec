@@ -32,6 +32,7 @@ step a_t { UPDATE t SET n = n + 10 WHERE id = 1; }
 step a_u { UPDATE u SET n = n + 10 WHERE id = 1; }
 step a_refresh { SELECT method FROM repl.refresh('second'); }
 step a_index { CREATE INDEX ON first (sum); }
+step a_read { SELECT count(*) FROM first; }
 step a_commit { COMMIT; }
 
 session b
@@ -47,6 +48,7 @@ step b_on { SELECT FROM repl.alter_mview('third', on_commit => true); }
 step b_off { SELECT FROM repl.alter_mview('first', on_commit => false); }
 step b_catch_up { SELECT method FROM repl.refresh('first'); }
 step b_drop { DROP TABLE first; }
+step b_lock { LOCK TABLE first; }
 step b_commit { COMMIT; }
 
 session c
@@ -88,3 +90,6 @@ permutation a_begin a_t b_off a_commit b_catch_up differences
 
 # A committing writer needs the other master, which is being truncated.
 permutation b_create a_begin a_t b_begin b_truncate a_commit b_commit differences
+
+# A writer that has read the view commits ahead of one who waits to lock it.
+permutation a_begin a_read a_t b_begin b_lock a_commit b_commit read

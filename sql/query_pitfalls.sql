@@ -127,6 +127,40 @@ SELECT substring(detail FROM 'CREATE.*') FROM repl.explain_mview(:'twins') WHERE
 CREATE INDEX ON mail (lower(address));
 SELECT substring(detail FROM 'CREATE.*') FROM repl.explain_mview(:'twins') WHERE capability = 'fast';
 
+-- an aggregate of the subquery around it is nothing to join on
+SELECT repl.create_mview('outer_max', $$
+    SELECT id, (SELECT (SELECT count(*) FROM part WHERE deal = max(d.id)) FROM deal d WHERE d.buyer = b.id)
+    FROM buyer b$$, 'fast');
+INSERT INTO part VALUES (99, 1);
+SELECT verify('outer_max');
+
+-- a row that went is filtered before its join key is computed
+CREATE TABLE month AS SELECT n AS id, n > 0 AS ok, n AS year FROM generate_series(0, 3000) n;
+CREATE TABLE event AS SELECT make_date(5, 1, 1) AS day;
+CREATE INDEX ON month (make_date(year, 1, 1)) WHERE ok;
+ANALYZE month, event;
+SELECT repl.create_mview('dated', 'SELECT id FROM event JOIN month ON make_date(year, 1, 1) = day WHERE ok', 'fast');
+DELETE FROM month WHERE id IN (0, 5);
+UPDATE event SET day = make_date(6, 1, 1);
+SELECT verify('dated');
+
+-- a policy may use the whole row, and guard a cast
+CREATE ROLE regress_repl_tenant;
+SELECT repl.grant_access('regress_repl_tenant', 'user');
+CREATE TABLE held (id int, tenant int);
+CREATE POLICY whole ON held USING (held IS NOT NULL AND tenant = CASE
+    WHEN current_setting('app.t') <> '' THEN current_setting('app.t')::int ELSE 1 END);
+ALTER TABLE held ENABLE ROW LEVEL SECURITY;
+GRANT SELECT ON held TO regress_repl_tenant;
+SELECT repl.create_log('held');
+SET app.t = '';
+SET ROLE regress_repl_tenant;
+SELECT repl.create_mview('of_tenant', 'SELECT to_jsonb(held) FROM held', 'fast');
+RESET ROLE;
+INSERT INTO held VALUES (1, 1), (2, 2), (NULL, 1);
+SELECT method FROM repl.refresh('of_tenant');
+TABLE of_tenant;
+
 -- the usual policy of membership
 CREATE ROLE regress_repl_member;
 SELECT repl.grant_access('regress_repl_member', 'user');

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/heaptoast.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
@@ -52,6 +53,10 @@ find_row(const char *index_name, const Datum *key, LOCKMODE lockmode)
 	scan =
 		systable_beginscan(found.rel, index_id, true, snapshot, index->rd_index->indnkeyatts, keys);
 	found.tuple = heap_copytuple(systable_getnext(scan));
+
+	/* Our snapshot may be the only one, and it alone keeps those values from being vacuumed. */
+	if (found.tuple && HeapTupleHasExternal(found.tuple))
+		found.tuple = toast_flatten_tuple(found.tuple, desc);
 	if (found.tuple)
 		heap_deform_tuple(found.tuple, desc, found.values, found.nulls);
 	systable_endscan(scan);

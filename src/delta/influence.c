@@ -214,7 +214,7 @@ tie_through_outer(Finder *finder, Influence *influence, const List *conditions)
 
 		if (split_comparison(lfirst(cell), is_own_operand, NULL, &inner, &operand, &is_equality) &&
 			is_equality && uses_only_level(operand, 1, finder->depth) &&
-			!needs_guard(lfirst(cell), NULL))
+			!needs_guard(lfirst(cell), NULL) && !contain_aggs_of_level(lfirst(cell), 1))
 			ties = lappend(ties, refer_to_join(lfirst(cell), finder));
 	}
 	if (ties == NIL)

@@ -18,6 +18,8 @@ enum
 	PAST_POSITIONS /* of each among the outputs of the plan below */
 };
 
+extern bool has_parameter(Node *node, void *unused);
+
 extern const CustomScanMethods past_scan_methods;
 
 #endif

@@ -97,7 +97,8 @@ adjust_relation(PlannerInfo *root, Oid relid, bool inherited, RelOptInfo *rel)
 	}
 }
 
-static bool
+/* Whether a planned expression needs more than the row at hand. */
+bool
 has_parameter(Node *node, void *unused)
 {
 	return node && (IsA(node, Param) || IsA(node, SubPlan) || IsA(node, AlternativeSubPlan) ||

@@ -71,7 +71,8 @@ typedef struct PastScan
 
 	List *row_keys; /* Operand */
 	List *wanted_keys;
-	int *buckets; /* chains of the rows that went */
+	ExprState *filter; /* the conditions on the row alone, which may guard those */
+	int *buckets;	   /* chains of the rows that went */
 	int *chain;
 	uint32 mask;
 	bool present_is_done;
@@ -180,8 +181,13 @@ make_operand(PastScan *scan, Expr *value, Oid hash, Oid collation)
 static void
 prepare_keys(PastScan *scan, const CustomScan *plan)
 {
+	List *filter = NIL;
 	ListCell *cell;
 
+	foreach(cell, plan->scan.plan.qual)
+		if (!has_parameter(lfirst(cell), NULL))
+			filter = lappend(filter, lfirst(cell));
+	scan->filter = ExecInitQual(filter, &scan->base.ss.ps);
 	foreach(cell, plan->custom_exprs)
 	{
 		const OpExpr *key = lfirst(cell);
@@ -295,7 +301,6 @@ bucket_of(PastScan *scan, const List *operands)
 	uint32 hash = 0;
 	ListCell *cell;
 
-	context->ecxt_scantuple = scan->base.ss.ss_ScanTupleSlot;
 	foreach(cell, operands)
 	{
 		Operand *operand = lfirst(cell);
@@ -315,6 +320,7 @@ static void
 hash_those_that_went(PastScan *scan)
 {
 	int count = scan->source.past->nwent;
+	ExprContext *row_context = scan->base.ss.ps.ps_ExprContext;
 	MemoryContext context = scan->base.ss.ps.state->es_query_cxt;
 
 	scan->mask = scan->row_keys ? pg_nextpower2_32(2 * count + 1) - 1 : 0;
@@ -327,7 +333,10 @@ hash_those_that_went(PastScan *scan)
 
 		CHECK_FOR_INTERRUPTS();
 		fetch_gone(scan, i);
-		(void) store_row(scan, scan->gone->tts_values, scan->gone->tts_isnull);
+		row_context->ecxt_scantuple =
+			store_row(scan, scan->gone->tts_values, scan->gone->tts_isnull);
+		if (!ExecQualAndReset(scan->filter, row_context))
+			continue;
 		bucket = bucket_of(scan, scan->row_keys);
 		scan->chain[i] = scan->buckets[bucket];
 		scan->buckets[bucket] = i;

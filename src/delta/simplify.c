@@ -247,7 +247,7 @@ wrap_table(Simplifier *simplifier, RangeTblEntry *entry, int index)
 /* Makes the entry a subquery with its columns and then all of them as one; returns that one's
  * number. */
 static AttrNumber
-add_whole_row(RangeTblEntry *entry, int index, Oid type)
+add_whole_row(RangeTblEntry *entry, Oid type)
 {
 	RangeTblEntry *inner = memcpy(palloc(sizeof(RangeTblEntry)), entry, sizeof(RangeTblEntry));
 	Query *query = query_create();
@@ -255,10 +255,7 @@ add_whole_row(RangeTblEntry *entry, int index, Oid type)
 	List *names;
 
 	(void) query_add_input(query, inner);
-	if (inner->rtekind == RTE_RELATION)
-		ChangeVarNodes((Node *) inner->securityQuals, index, 1, 0);
-	else
-		IncrementVarSublevelsUp_rtable(query->rtable, 1, 0);
+	IncrementVarSublevelsUp_rtable(query->rtable, 1, 0);
 	expandRTE(inner, 1, 0, VAR_RETURNING_DEFAULT, -1, true, &names, &row->args);
 	row->row_typeid = type;
 	row->colnames = type == RECORDOID ? names : NIL;
@@ -280,6 +277,10 @@ simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const Li
 	ListCell *cell;
 
 	tree_obstruct(simplifier->tree, entry_obstacle(entry));
+	level_vars =
+		list_difference_ptr(level_vars, pull_vars_of_level((Node *) entry->securityQuals, 0));
+	if (entry->rtekind == RTE_RELATION && !list_member_ptr(simplifier->wrapped, entry))
+		wrap_table(simplifier, entry, index);
 	foreach(cell, level_vars)
 	{
 		Var *var = lfirst(cell);
@@ -287,7 +288,7 @@ simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const Li
 		if (var->varno != index)
 			continue;
 		if (var->varattno == 0 && whole_row == InvalidAttrNumber)
-			whole_row = add_whole_row(entry, index, var->vartype);
+			whole_row = add_whole_row(entry, var->vartype);
 		if (var->varattno == 0)
 			var->varattno = whole_row;
 		if (var->varattno < 0)
@@ -298,8 +299,6 @@ simplify_entry(Simplifier *simplifier, RangeTblEntry *entry, int index, const Li
 	}
 	if (simplifier->tree->obstacle)
 		return;
-	if (entry->rtekind == RTE_RELATION && !list_member_ptr(simplifier->wrapped, entry))
-		wrap_table(simplifier, entry, index);
 	occurrence->entry = entry;
 	if (entry->rtekind == RTE_RELATION)
 		simplifier->occurrences = lappend(simplifier->occurrences, occurrence);

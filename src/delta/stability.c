@@ -12,10 +12,10 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
 #include "parser/parse_coerce.h"
-#include "rewrite/rewriteManip.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -251,26 +251,29 @@ is_about_role(const Node *node)
 }
 
 static Node *
-fold_calls(Node *node, bool *depends_on_session)
+without_role(Node *node, void *unused)
 {
-	PlannerInfo *root;
-	Node *folded;
-
 	if (node && IsA(node, Query))
-		return (Node *) query_tree_mutator((Query *) node, fold_calls, depends_on_session, 0);
-	node = expression_tree_mutator(node, fold_calls, depends_on_session);
-	if (node == NULL ||
-		!(IsA(node, SQLValueFunction) || IsA(node, FuncExpr) || IsA(node, OpExpr) ||
-		  IsA(node, CoerceViaIO)) ||
-		checkExprHasSubLink(node) || contain_aggs_of_level(node, 0))
-		return node;
-	root = makeNode(PlannerInfo);
-	root->glob = makeNode(PlannerGlobal);
-	folded = estimate_expression_value(root, node);
-	if (!IsA(folded, Const))
-		return node;
-	*depends_on_session |= contain_mutable_functions(node) && !is_about_role(node);
-	return folded;
+		return (Node *) query_tree_mutator((Query *) node, without_role, unused, 0);
+	node = expression_tree_mutator(node, without_role, unused);
+	if (node && is_about_role(node) &&
+		(!IsA(node, FuncExpr) ||
+		 !find_unstable((Node *) ((FuncExpr *) node)->args, &(const char *){NULL})))
+		return (Node *) makeNullConst(exprType(node), exprTypmod(node), exprCollation(node));
+	return node;
+}
+
+/* In place; the planner's folding stops at a subquery. */
+static bool
+fold_subqueries(Node *node, PlannerInfo *root)
+{
+	Query *query = (Query *) node;
+
+	if (node == NULL || !IsA(node, Query))
+		return expression_tree_walker(node, fold_subqueries, root);
+	query->jointree = (FromExpr *) estimate_expression_value(root, (Node *) query->jointree);
+	query->targetList = (List *) estimate_expression_value(root, (Node *) query->targetList);
+	return query_tree_walker(query, fold_subqueries, root, 0);
 }
 
 /*
@@ -280,5 +283,13 @@ fold_calls(Node *node, bool *depends_on_session)
 List *
 fold_policies(List *policies, bool *depends_on_session)
 {
-	return (List *) fold_calls((Node *) policies, depends_on_session);
+	PlannerInfo *root = makeNode(PlannerInfo);
+	Node *folded;
+
+	root->glob = makeNode(PlannerGlobal);
+	*depends_on_session |=
+		find_unstable(without_role((Node *) policies, NULL), &(const char *){NULL}) != NULL;
+	folded = estimate_expression_value(root, copyObjectImpl(policies));
+	(void) fold_subqueries(folded, root);
+	return (List *) folded;
 }

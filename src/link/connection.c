@@ -39,10 +39,9 @@ mark_outdated(Datum unused, int cache, uint32 hash)
 	foreach(cell, all_links)
 	{
 		Link *link = lfirst(cell);
-		Oid key = cache == AUTHOID ? link->role : link->server;
 
 		if (hash == 0 || cache == USERMAPPINGOID ||
-			hash == GetSysCacheHashValue1(cache, ObjectIdGetDatum(key)))
+			hash == (cache == AUTHOID ? link->role_hash : link->server_hash))
 			link->outdated = true;
 	}
 }
@@ -64,8 +63,6 @@ add_link(Oid server, Oid role)
 
 	if (all_links == NIL)
 	{
-		/* The callback computes hashes, for which it must not have to set up a cache. */
-		(void) GetSysCacheHashValue1(AUTHOID, ObjectIdGetDatum(role));
 		CacheRegisterSyscacheCallback(FOREIGNSERVEROID, mark_outdated, 0);
 		CacheRegisterSyscacheCallback(USERMAPPINGOID, mark_outdated, 0);
 		CacheRegisterSyscacheCallback(AUTHOID, mark_outdated, 0);
@@ -73,6 +70,8 @@ add_link(Oid server, Oid role)
 	}
 	link->server = server;
 	link->role = role;
+	link->server_hash = GetSysCacheHashValue1(FOREIGNSERVEROID, ObjectIdGetDatum(server));
+	link->role_hash = GetSysCacheHashValue1(AUTHOID, ObjectIdGetDatum(role));
 	all_links = lappend(all_links, link);
 	MemoryContextSwitchTo(caller);
 	return link;

@@ -20,6 +20,8 @@ typedef struct Link
 {
 	Oid server;
 	Oid role;
+	uint32 server_hash; /* as invalidations name those two */
+	uint32 role_hash;
 	NameData name;
 	PGconn *conn;			/* NULL when closed */
 	PGresult *result;		/* the latest, owned here so that errors cannot leak it */

@@ -115,70 +115,68 @@ take_refresh_lock(Oid relid, bool wait)
 	return LockAcquire(&tag, ExclusiveLock, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* Takes both of a view's locks or neither. */
-static bool
-try_lock(Oid relid)
-{
-	LOCKTAG tag = refresh_lock(relid);
-
-	if (!take_refresh_lock(relid, false))
-		return false;
-	if (ConditionalLockRelationOid(relid, RowExclusiveLock))
-		return true;
-	(void) LockRelease(&tag, ExclusiveLock, false);
-	return false;
-}
-
 static void
-unlock(Oid relid)
+release_refresh_locks(const List *relids)
 {
-	LOCKTAG tag = refresh_lock(relid);
+	ListCell *cell;
 
-	UnlockRelationOid(relid, RowExclusiveLock);
-	(void) LockRelease(&tag, ExclusiveLock, false);
-}
-
-/* Holds neither of the two while it waits for the other. */
-static void
-wait_and_lock(Oid relid)
-{
-	LOCKTAG tag = refresh_lock(relid);
-
-	while (take_refresh_lock(relid, true) && !ConditionalLockRelationOid(relid, RowExclusiveLock))
+	foreach(cell, relids)
 	{
+		LOCKTAG tag = refresh_lock(lfirst_oid(cell));
+
 		(void) LockRelease(&tag, ExclusiveLock, false);
-		LockRelationOid(relid, RowExclusiveLock);
-		UnlockRelationOid(relid, RowExclusiveLock);
 	}
 }
 
+/* Takes all their tables' locks and refresh locks, or none.  Returns a view that is busy. */
+static Oid
+try_lock_all(const List *relids, bool wait_for_tables)
+{
+	List *tables = NIL;
+	List *refreshes = NIL;
+	ListCell *cell;
+
+	foreach(cell, relids)
+	{
+		if (wait_for_tables)
+			LockRelationOid(lfirst_oid(cell), RowExclusiveLock);
+		else if (!ConditionalLockRelationOid(lfirst_oid(cell), RowExclusiveLock))
+			break;
+		tables = lappend_oid(tables, lfirst_oid(cell));
+	}
+	foreach(cell, tables)
+	{
+		if (!take_refresh_lock(lfirst_oid(cell), false))
+			break;
+		refreshes = lappend_oid(refreshes, lfirst_oid(cell));
+	}
+	if (list_length(refreshes) == list_length(relids))
+		return InvalidOid;
+	release_refresh_locks(refreshes);
+	foreach(cell, tables)
+		UnlockRelationOid(lfirst_oid(cell), RowExclusiveLock);
+	return list_nth_oid(relids, list_length(refreshes));
+}
+
 /*
- * Locks views for refreshing, until we commit.  While waiting for one we hold none of the
- * others, which its holder may need before it can commit.
+ * Locks views for refreshing, until we commit.  We hold no refresh lock while we wait for
+ * anything, and nothing while we wait for one, since its holder may need that to commit.
  */
 void
 mviews_lock_together(const List *relids)
 {
-	Oid awaited = linitial_oid(relids);
-	ListCell *cell;
+	Oid busy = try_lock_all(relids, true);
 
-	while (OidIsValid(awaited))
+	while (OidIsValid(busy))
 	{
-		List *held = list_make1_oid(awaited);
+		Oid awaited = busy;
 
-		wait_and_lock(awaited);
-		awaited = InvalidOid;
-		foreach(cell, list_difference_oid(relids, held))
-		{
-			if (!try_lock(lfirst_oid(cell)))
-			{
-				awaited = lfirst_oid(cell);
-				break;
-			}
-			held = lappend_oid(held, lfirst_oid(cell));
-		}
-		foreach(cell, OidIsValid(awaited) ? held : NIL)
-			unlock(lfirst_oid(cell));
+		CHECK_FOR_INTERRUPTS();
+		(void) take_refresh_lock(awaited, true);
+		busy = try_lock_all(relids, false);
+		release_refresh_locks(list_make1_oid(awaited));
+		if (OidIsValid(busy))
+			busy = try_lock_all(relids, true);
 	}
 	AcceptInvalidationMessages();
 }
