@@ -322,6 +322,13 @@ collect(Run *run, const Task *task, const KeptPlan *plan, Moment moment, Rows *i
 						   -plan->statement->planTree->plan_rows};
 
 	collector.receiver.receiveSlot = collect_row;
+
+	/* After the last recomputation has begun, finishing beats starting over. */
+	if (run->is_finishing)
+	{
+		run->may_give_up = NULL;
+		run->cost_of_complete = 0;
+	}
 	if (run->outcome == RUN_GOING)
 		execute(run, task, plan, moment, &collector.receiver);
 }

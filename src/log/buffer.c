@@ -262,6 +262,18 @@ buffer_flush(void)
 	discard_flushed();
 }
 
+/* False if this transaction has had nothing for the log. */
+bool
+buffer_has_used(const Log *log)
+{
+	ListCell *cell;
+
+	foreach(cell, streams)
+		if (((LogStream *) lfirst(cell))->log.id == log->id)
+			return true;
+	return false;
+}
+
 /* Whether this transaction has changes for the log that are not in it yet. */
 bool
 buffer_has_records(const Log *log)

@@ -21,6 +21,7 @@ extern LogStream *buffer_stream(const Log *log, int64 history, const StringInfoD
 extern StringInfo buffer_start_record(LogStream *stream, ChangeKind kind);
 extern void buffer_end_record(void);
 extern void buffer_flush(void);
+extern bool buffer_has_used(const Log *log);
 extern bool buffer_has_records(const Log *log);
 extern List *buffer_commit_views(bool take);
 extern int32 buffer_parts_written(void);

@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "log/buffer.h"
 #include "log/window.h"
 
 typedef struct WindowReader
@@ -80,6 +81,8 @@ void
 window_survey(LogWindow *window)
 {
 	window->only_inserts = true;
+	if (window->from->next_xid == ALL_COMMITTED && !buffer_has_used(&window->log))
+		return;
 	log_scan(&window->log, list_make1(window->from), window->snapshot, survey_row, window);
 	if (window->gap == NULL)
 		return;

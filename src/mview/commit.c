@@ -341,6 +341,7 @@ commit_views_at_xact(XactEvent event)
 	foreach(cell, rechecked)
 		if (recheck(lfirst_oid(cell)))
 			pending = list_append_unique_oid(pending, lfirst_oid(cell));
+	buffer_flush();
 	refresh_pending(pending);
 	PopActiveSnapshot();
 }
