@@ -32,7 +32,7 @@ test:
 	@scripts/packages server test
 	@scripts/sandbox scripts/run-tests $(TESTS)
 
-# Other seeds than those of "make test", for about half an hour.
+# Other seeds than those of "make test", at 50 times the length.
 soak-views:
 	@REPL_TEST_SEED=$${REPL_TEST_SEED:-$$(date +%s)} REPL_TEST_LENGTH=$${REPL_TEST_LENGTH:-50} \
 		$(MAKE) -s test TESTS='t/035_random_queries.pl t/037_on_commit.pl'
