@@ -25,6 +25,13 @@ typedef struct Position
 /* What position_from_row expects, selected from repl.position_data p. */
 #define POSITION_COLUMNS "p.next_xid, p.running, p.own_xid, p.own_parts"
 
+/* False if either is NULL. */
+static inline bool
+tokens_equal(const pg_uuid_t *a, const pg_uuid_t *b)
+{
+	return a && b && memcmp(a, b, sizeof(pg_uuid_t)) == 0;
+}
+
 extern Position *position_from_row(CatalogRow columns);
 extern Position *position_of_committer(const Position *earlier, int32 own_parts);
 extern bool position_sees(const Position *position, uint64 xid, int32 part);

@@ -86,7 +86,6 @@ prepare_quiet_refresh(CommitView *view)
 	view->query = definition_local_query(mview);
 	view->request = mview_request(mview, WISH_FORCE, true);
 	view->reader = source_resume(view->query, &view->request);
-	view->reader.signature = pstrdup(view->reader.signature);
 	identity_restore(saved);
 	view->request.known_reader = &view->reader;
 	view->request.prefers_fast = mview->method == METHOD_FAST;
@@ -110,10 +109,7 @@ find_view(Oid relid)
 	if (mview && mview->label && mview->on_commit && !definition_is_lost(mview))
 	{
 		view->mview = mview;
-		view->masters = first_column_oids(
-			catalog_query("SELECT l.master FROM repl.commit_data c"
-						  " JOIN repl.log_data l ON l.id = c.log WHERE c.mview = $1",
-						  "o", relid));
+		view->masters = commit_view_masters(mview);
 		entry->relations =
 			lappend_oid(partition_tree(relid, NoLock), definition_stored_query(mview));
 		entry->valid = true;
@@ -239,8 +235,7 @@ position_is_good(const Mview *mview)
 
 	/* We hold no lock, so a committer may just have given it another. */
 	now = mview_find(mview->relid);
-	return now == NULL ||
-		   (now->position && memcmp(now->position, mview->position, sizeof(pg_uuid_t)) != 0);
+	return now == NULL || (now->position && !tokens_equal(now->position, mview->position));
 }
 
 /* Returns whether it needs a refresh, having had its masters' writers told of its new needs. */

@@ -18,6 +18,7 @@ extern void commit_view_changed(const Mview *mview);
 /* subscribe.c */
 extern bool any_commit_views(void);
 extern void commit_view_check(const Mview *mview, const char *schedule);
+extern List *commit_view_masters(const Mview *mview);
 extern void commit_view_lock_masters(const Mview *mview);
 extern void commit_view_subscribe(Mview *mview, bool mend);
 extern bool commit_view_is_welcome(const Mview *mview, const List *masters);

@@ -72,18 +72,12 @@ end_turn(const Turn *turn)
 	identity_restore(turn->identity);
 }
 
-static bool
-has_same_token(const Fetch *fetch)
-{
-	return fetch->mview->position && fetch->request.token &&
-		   memcmp(fetch->mview->position, fetch->request.token, sizeof(pg_uuid_t)) == 0;
-}
-
 /* Whether a refresh at commit has left nothing to record. */
 bool
 fetch_kept_position(const Fetch *fetch)
 {
-	return fetch->request.keeps_position && has_same_token(fetch);
+	return fetch->request.keeps_position &&
+		   tokens_equal(fetch->mview->position, fetch->request.token);
 }
 
 /* Notes who holds the view's position.  Returns whether the master is to be told of it. */
@@ -126,7 +120,8 @@ fetch_local(const List *fetches)
 
 		begin_turn(&turn, fetch->mview);
 		moved = source_send(list_nth(sources, foreach_current_index(cell)), snapshot, fetch->sink);
-		if (needs_confirmation(fetch) && !(moved && has_same_token(fetch)))
+		if (needs_confirmation(fetch) &&
+			!(moved && tokens_equal(fetch->mview->position, fetch->request.token)))
 			reader_confirm(fetch->request.reader.name, fetch->mview->position);
 		end_turn(&turn);
 	}

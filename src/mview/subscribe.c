@@ -63,16 +63,23 @@ lock_master(Oid table)
 	(void) partition_tree(table, ShareRowExclusiveLock);
 }
 
+/* The tables that it has subscribed to, in the order in which they are locked. */
+List *
+commit_view_masters(const Mview *mview)
+{
+	return first_column_oids(
+		catalog_query("SELECT l.master FROM repl.commit_data c JOIN repl.log_data l ON l.id = c.log"
+					  " WHERE c.mview = $1 ORDER BY 1",
+					  "o", mview->relid));
+}
+
 /* This comes before the view's own lock, for which those writers may be waiting. */
 void
 commit_view_lock_masters(const Mview *mview)
 {
 	ListCell *cell;
 
-	foreach(cell, first_column_oids(catalog_query(
-					  "SELECT l.master FROM repl.commit_data c JOIN repl.log_data l ON l.id = c.log"
-					  " WHERE c.mview = $1 ORDER BY 1",
-					  "o", mview->relid)))
+	foreach(cell, commit_view_masters(mview))
 		lock_master(lfirst_oid(cell));
 }
 
