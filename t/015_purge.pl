@@ -26,6 +26,17 @@ sub purge { return $hq->sql('SELECT repl.purge_log()'); }
 my $megabyte = 1024 * 1024;
 my $empty    = bytes('t');
 
+# One call removes the rows of both of a log's segments, but truncates only one.
+sub purges_all ($name) {
+    local $Test::Builder::Level = $Test::Builder::Level + 1;
+    $hq->backends(q{usename = 'peer' AND state <> 'idle'}, 0, 'no confirmation is still purging');
+    purge();
+    $hq->gives('SELECT count(*) FROM (TABLE repl.log_1_0 UNION ALL TABLE repl.log_1_1) l',
+        0, "$name: no rows");
+    purge();
+    return is(bytes('t'), $empty, "$name: no space");
+}
+
 churn('t');
 is(bytes('t'), $empty, 'without a reader nothing is recorded');
 
@@ -42,8 +53,7 @@ my $remote = mview($branch, $hq, 'remote', 'SELECT * FROM t@hq');
 my $local  = mview($hq,     $hq, 'local',  'SELECT * FROM other');
 stays_small($remote, 't', 'automatic purge');
 confirmed($hq);
-purge();
-is(bytes('t'), $empty, 'purge_log leaves nothing');
+purges_all('purge_log leaves nothing');
 
 # A site that stops reading, and is then destroyed.
 my $doomed = install(database($branch, 'doomed'));
@@ -67,8 +77,7 @@ $remote->fast_ok('the other site is gone');
 $hq->eventually('SELECT site, pending_changes FROM repl.log_readers WHERE pending_changes > 0',
     'doomed|994', 'it is plain who holds the log');
 $hq->sql(q{SELECT repl.drop_log_reader(reader) FROM repl.log_readers WHERE site = 'doomed'});
-purge();
-is(bytes('t'), $empty, 'drop_log_reader frees it');
+purges_all('drop_log_reader frees it');
 
 $hq->sql(q{SELECT repl.drop_log_reader(reader) FROM repl.log_readers WHERE master = 't'::regclass});
 churn('t');
