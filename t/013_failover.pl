@@ -6,6 +6,7 @@ use experimental qw(signatures);
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 
+use ReplCopies qw(promote);
 use ReplTest;
 use Test::More;
 
@@ -24,20 +25,12 @@ sub change {
         "UPDATE t SET n = $changes WHERE id = $changes % 100; INSERT INTO t VALUES (-$changes)");
 }
 
-# Promotes a standby in the session's place.  What $lost does never reaches it.
 sub fail_over ($session, $name, $lost = undef) {
     my $standby = standby($session, $name);
     change();
     $remote->fast_ok("$name: before");
     change();
-    $session->node->wait_for_catchup($standby->node);
-    $standby->node->stop;
-    $lost->() if $lost;
-    $session->node->stop('immediate');
-    $standby->node->start;
-    $standby->node->promote;
-    $session->{node} = $standby->node;
-    $session->reconnect;
+    promote($session, $standby, $lost);
     $branch->sql(sprintf q{SELECT repl.alter_link('hq', %s)}, conninfo($hq));
     return;
 }

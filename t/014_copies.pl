@@ -6,8 +6,7 @@ use experimental qw(signatures);
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 
-use PostgreSQL::Test::Cluster;
-use PostgreSQL::Test::Utils;
+use ReplCopies qw(spare_server restore template_copy upgrade);
 use ReplTest;
 use Test::More;
 
@@ -36,31 +35,12 @@ sub repoint ($site, $master) {
     return $site->sql(sprintf q{SELECT repl.alter_link('hq', %s)}, conninfo($master));
 }
 
-# Other tables take the old OIDs.
-my $spare = server('spare', bare => 1);
-$spare->sql(join '', map { "CREATE TABLE filler$_ (a text PRIMARY KEY);" } 1 .. 60);
-
-sub restore ($source, $name, @options) {
-    my $file = $spare->node->basedir . "/$name.dump";
-    my $copy = database($spare, $name);
-    command_ok([ 'pg_dump', '--no-sync', '-Fc', '-f', $file, $source->node->connstr($source->db) ],
-        "$name: dump");
-    command_checks_all([ 'pg_restore', @options, '-d', $spare->node->connstr($name), $file ],
-        0, [qr/^$/], [qr/^$/], "$name: restore");
-    return $copy;
-}
-
-sub template_copy ($admin, $source, $name) {
-    $_->disconnect for $hq, $branch;
-    my $copy = database($admin, $name, 'TEMPLATE ' . $source->db);
-    $_->reconnect for $hq, $branch;
-    return $copy;
-}
+my $spare = spare_server();
 
 # Copies of the master, made with changes pending.
 change($hq);
 for my $case ([ 'restored', '--single-transaction' ], [ 'parallel', '--jobs=3' ]) {
-    my $copy  = restore($hq, @$case);
+    my $copy  = restore($hq, $spare, @$case);
     my @views = map { $_->with(site => $copy, master => $copy) } $local, $bag;
     change($copy);
     $_->force_ok("$case->[0] master") for @views;
@@ -79,7 +59,7 @@ repoint($branch, $hq);
 $remote->force_ok('back at the original');
 
 change($hq);
-my $twin = template_copy($hq_admin, $hq, 'twin');
+my $twin = template_copy($hq, $hq_admin, 'twin', $branch);
 change($_) for $twin, $twin, $hq;
 $_->with(site => $twin, master => $twin)->force_ok('template copy of the master') for $local, $bag;
 $_->fast_ok('the original goes on') for $local, $bag, $remote;
@@ -89,8 +69,8 @@ repoint($branch, $hq);
 $remote->force_ok('back at the original');
 
 # Copies of the view's site are readers of their own.
-for my $make (sub { restore($branch, 'site_restored') },
-    sub { template_copy($branch_admin, $branch, 'site_twin') })
+for my $make (sub { restore($branch, $spare, 'site_restored') },
+    sub { template_copy($branch, $branch_admin, 'site_twin', $hq) })
 {
     my $copy    = $remote->with(site => $make->());
     my $name    = $copy->{site}->db;
@@ -116,24 +96,7 @@ $branch->sql('CREATE TABLE far (id int PRIMARY KEY); SELECT repl.create_log($$fa
 link_to($hq, 'branch', $branch);
 my $inbound = mview($hq, $branch, 'inbound', 'SELECT * FROM far@branch');
 change($hq);
-$hq->node->stop;
-
-my $new = PostgreSQL::Test::Cluster->new('upgraded');
-$new->init(extra => [ '--encoding=UTF8', '--locale=C' ]);
-set_hba($new);
-my $bin = $new->config_data('--bindir');
-chdir $new->basedir or die "chdir: $!";
-command_ok(
-    [
-        'pg_upgrade',   '--no-sync', '-b',       $bin, '-B', $bin, '-d', $hq->node->data_dir, '-D',
-        $new->data_dir, '-s',        $new->host, '-p', $hq->node->port, '-P', $new->port
-    ],
-    'pg_upgrade'
-);
-chdir $FindBin::RealBin or die "chdir: $!";
-$new->start;
-$hq->{node} = $new;
-repoint($branch, $hq->reconnect);
+repoint($branch, upgrade($hq));
 
 for my $check (qw(force_ok fast_ok)) {
     change($hq);

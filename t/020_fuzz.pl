@@ -8,6 +8,7 @@ use FindBin;
 use lib "$FindBin::RealBin/lib";
 
 use PostgreSQL::Test::Utils;
+use ReplFuzz qw(mutate_text mutate_bytes fuzz);
 use ReplTest;
 use Test::More;
 
@@ -28,55 +29,6 @@ sub change ($base) {
          DELETE FROM $_ WHERE id % 5 = 3"
     ) for qw(t bag);
     return;
-}
-
-# One to three edits, some of which put in one of @pieces.
-sub mutate ($text, @pieces) {
-    for (0 .. rand 3) {
-        my ($at, $piece) = (int rand length $text, pick(@pieces));
-        my $edit = pick(
-            ([ length $piece, $piece ]) x 4,
-            [ 0,              $piece ],
-            [ 0,              $piece ],
-            [ 1 + int rand 4, '' ],
-            [ length $text,   '' ],
-            [ 0,              substr $text, rand length $text, 12 ]
-        );
-        substr $text, $at, $edit->[0], $edit->[1];
-    }
-    return $text;
-}
-
-sub mutate_text ($original) {
-    my $text = mutate(
-        $original,
-        split(//, q{@@@..,,""''();-*$\ a1}),
-        qw(/* */ -- $$ U&" @hq é),
-        "\r\n", 'x' x 70
-    );
-    return sprintf q{convert_from('\x%s', 'LATIN1')}, unpack 'H*', $text;
-}
-
-sub mutate_bytes ($hex) {
-    my @pieces = (
-        map({ chr rand $_ } (8, 128, 256) x 4),
-        "\0", "\1", "\x80", "\xff", "\xff" x 4, "\x7f\xff\xff\xff", "\0" x 4, "\xff" x 10
-    );
-    return '\x' . unpack 'H*', mutate(pack('H*', $hex), @pieces);
-}
-
-# A crash ends the session, and the test with it.
-sub fuzz ($name, $session, $rounds, $generate) {
-    my ($errors, @faults) = (0);
-    for (1 .. test_length($rounds)) {
-        my $sql = $generate->();
-        my (undef, $messages) = $session->attempt($sql);
-        $errors++ if $messages =~ /ERROR/;
-        push @faults, "$sql\n$messages"
-          if $messages =~ /ERROR:  (?:57014|08006|57P0)|WARNING:  01000/;
-    }
-    is($faults[0], undef, "$name: no hang, leak or lost connection");
-    return cmp_ok($errors, '>', 0, "$name: the mutations bite");
 }
 
 my @queries = (
