@@ -63,8 +63,10 @@ sub upgrade ($session) {
     chdir $new->basedir or croak "chdir: $!";
     command_ok(
         [
-            'pg_upgrade',   '--no-sync', '-b',       $bin, '-B',       $bin, '-d', $old->data_dir, '-D',
-            $new->data_dir, '-s',        $new->host, '-p', $old->port, '-P', $new->port
+            'pg_upgrade', '--no-sync',    '-b', $bin,
+            '-B',         $bin,           '-d', $old->data_dir,
+            '-D',         $new->data_dir, '-s', $new->host,
+            '-p',         $old->port,     '-P', $new->port
         ],
         'pg_upgrade'
     );

@@ -19,7 +19,8 @@ sub new ($class, $session) {
     my $node     = $session->node;
     my $name     = '.s.PGSQL.' . $node->port;
     my $host     = PostgreSQL::Test::Utils::tempdir_short();
-    my $listener = IO::Socket::UNIX->new(Local => "$host/$name", Listen => 32) or croak "listen: $!";
+    my $listener = IO::Socket::UNIX->new(Local => "$host/$name", Listen => 32)
+      or croak "listen: $!";
     my ($control, $orders) = IO::Socket->socketpair(AF_UNIX, SOCK_STREAM, 0)
       or croak "socketpair: $!";
 
@@ -65,7 +66,8 @@ sub spare     ($self)                     { $self->_order('spare');             
 sub _accept ($listener, $path) {
     my $client = $listener->accept            or return;
     my $server = IO::Socket::UNIX->new($path) or return;
-    my @ends   = ({ socket => $client, direction => 'to' }, { socket => $server, direction => 'from' });
+    my @ends =
+      ({ socket => $client, direction => 'to' }, { socket => $server, direction => 'from' });
     for my $i (0, 1) {
         $ends[$i]{socket}->blocking(0);
         @{ $ends[$i] }{qw(other unsent)} = ($ends[ 1 - $i ], '');
@@ -74,13 +76,13 @@ sub _accept ($listener, $path) {
 }
 
 sub _read ($end, $state) {
-    my $length = sysread $end->{socket}, my $chunk, $CHUNK_BYTES;
+    my $length = sysread($end->{socket}, my $chunk, $CHUNK_BYTES);
     my $left   = $state->{left}{ $end->{direction} };
     $end->{closing} = $end->{other}{closing} = 1 if !$length;
     return if !$length;
 
     if (defined $left && $length > $left) {
-        $chunk = substr $chunk, 0, $left;
+        $chunk          = substr $chunk, 0, $left;
         $end->{closing} = $end->{other}{closing} = 1;
         $state->{left}  = {};
         $state->{cuts}++;
@@ -99,7 +101,7 @@ sub _write ($end) {
 
 # Returns false once there can be no more orders.
 sub _obey ($orders, $state) {
-    sysread $orders, my $line, 100 or return 0;
+    sysread($orders, my $line, 100) or return 0;
     my ($order, %left) = split ' ', $line;
     $state->{left} = \%left if $order ne 'report';
     return syswrite $orders, "$state->{bytes} $state->{cuts}\n";
@@ -113,13 +115,14 @@ sub _serve ($listener, $orders, $path) {
     while (!$done) {
         my @ready = IO::Select->select(
             IO::Select->new($listener, $orders, map { $_->{socket} } grep { !$_->{closing} } @ends),
-            IO::Select->new(map { $_->{socket} } grep { $_->{unsent} ne '' } @ends));
+            IO::Select->new(map { $_->{socket} } grep { $_->{unsent} ne '' } @ends)
+        );
         my %readable = map { $_ => 1 } @{ $ready[0] // [] };
 
         for my $end (@ends) {
             _read($end, $state) if $readable{ $end->{socket} } && !$end->{closing};
         }
-        _write($_) for grep { $_->{unsent} ne '' } @ends;
+        _write($_)         for grep { $_->{unsent} ne '' } @ends;
         close $_->{socket} for grep { $_->{closing} && $_->{unsent} eq '' } @ends;
         @ends = grep { $_->{socket}->opened } @ends;
         push @ends, _accept($listener, $path) if $readable{$listener};
