@@ -19,10 +19,11 @@ $$;
 --
 
 -- Names this database's run of transaction IDs.  It is not dumped, so a
--- restored database starts another.
+-- restored database starts another, with a higher number.
 CREATE TABLE repl.history_data (id bigint PRIMARY KEY);
 INSERT INTO repl.history_data
-VALUES (('x' || left(md5(gen_random_uuid()::text), 15))::bit(60)::bigint);
+VALUES (((extract(epoch FROM clock_timestamp()) * 1000)::bigint << 19)
+        + ('x' || left(gen_random_uuid()::text, 5))::bit(19)::bigint);
 
 -- Empty until the site is given a name.
 CREATE TABLE repl.site_data (
@@ -32,6 +33,8 @@ CREATE TABLE repl.site_data (
 
 CREATE FUNCTION repl.site_name() RETURNS text
     STABLE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_site_name';
+CREATE FUNCTION repl.incarnation() RETURNS text
+    STABLE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_incarnation';
 CREATE FUNCTION repl.set_site_name(name text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_set_site_name';
 CREATE FUNCTION repl.grant_access(role regrole, level text) RETURNS void
@@ -110,7 +113,7 @@ CREATE TYPE repl.log_row AS (
 -- Writers read log_data, reader_log_data and commit_data by column number.
 CREATE TABLE repl.log_data (
     id serial PRIMARY KEY,
-    master regclass NOT NULL UNIQUE,
+    master regclass UNIQUE,         -- null for a queue of deferred transactions
     active_segment int NOT NULL DEFAULT 0,
     created timestamptz NOT NULL DEFAULT now()
 );
@@ -266,9 +269,11 @@ CREATE TABLE repl.job_data (
     last_date timestamptz,
     last_sqlstate text,
     last_error text,
-    -- Whose workers run it: its owner's, or one of the two queues in queue.h.
+    -- Whose workers run it: its owner's, or one of the two queues in queue.h.  A
+    -- continuous job that is failing must not keep the others' one worker waiting.
     queue oid GENERATED ALWAYS AS
-        (CASE kind WHEN 'u' THEN owner::oid WHEN 'm' THEN 0::oid ELSE 1::oid END) STORED
+        (CASE WHEN kind = 'u' THEN owner::oid WHEN kind = 'm' OR failures > 0 THEN 0::oid
+              ELSE 1::oid END) STORED
 );
 CREATE INDEX ON repl.job_data (queue, next_date) WHERE NOT broken;
 
@@ -331,6 +336,137 @@ SELECT job, name, owner, scheduled, started, finished - started AS duration,
        sqlstate IS NULL AS succeeded, sqlstate, error
 FROM repl.job_run_data
 WHERE repl.may_monitor(owner);
+
+--
+-- Deferred transactions
+--
+
+-- A destination as the reader of a queue.  Writers read this by column number.
+CREATE TABLE repl.feed_data (
+    log int,
+    destination text,
+    history bigint NOT NULL,        -- these five are a position, as in position_data
+    next_xid xid8 NOT NULL,
+    running xid8[] NOT NULL,
+    own_xid xid8 NOT NULL,
+    own_parts int NOT NULL,
+    channel text NOT NULL,
+    progress bytea NOT NULL,
+    incarnations text[] NOT NULL,
+    PRIMARY KEY (log, destination)
+);
+CREATE INDEX ON repl.feed_data (destination);
+
+CREATE TABLE repl.destination_data (
+    link text PRIMARY KEY,
+    enabled bool NOT NULL DEFAULT true,
+    job bigint,
+    last_push timestamptz,
+    last_error text,
+    waiting_for text
+);
+
+-- How far this site has got in other sites' queues.
+CREATE TABLE repl.inbound_data (
+    channel text,
+    origin text,
+    incarnation text,
+    progress bytea NOT NULL,
+    halted bigint NOT NULL,
+    PRIMARY KEY (channel, origin)
+);
+
+CREATE TABLE repl.error_data (
+    id bigserial PRIMARY KEY,
+    origin text NOT NULL,
+    history bigint NOT NULL,
+    xid xid8 NOT NULL,
+    receiver regrole NOT NULL,
+    search_path text NOT NULL,
+    parked timestamptz NOT NULL DEFAULT clock_timestamp(),
+    calls bigint NOT NULL DEFAULT 0,
+    members int[] NOT NULL DEFAULT '{}',
+    has_calls bool NOT NULL DEFAULT false,
+    attempts int NOT NULL DEFAULT 0,
+    sqlstate text,
+    error text,
+    detail text,
+    conflict text,
+    call_number bigint,
+    culprit bytea,                  -- that call's record
+    current_row bytea               -- the row that it met, as the record of an insertion
+);
+
+CREATE TABLE repl.error_piece_data (
+    error bigint,
+    number int,
+    earlier_calls bigint NOT NULL,
+    data bytea NOT NULL,
+    PRIMARY KEY (error, number)
+);
+ALTER TABLE repl.error_piece_data ALTER data SET STORAGE EXTERNAL;
+
+-- The conflicts that one batch has resolved.
+CREATE TABLE repl.conflict_data (
+    resolved timestamptz NOT NULL,
+    origin text NOT NULL,
+    receiver regrole NOT NULL,
+    data bytea NOT NULL
+);
+CREATE INDEX ON repl.conflict_data (resolved);
+ALTER TABLE repl.conflict_data ALTER data SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
+
+CREATE FUNCTION repl.defer_call(destinations text, function text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_defer_call';
+CREATE FUNCTION repl.defer_call(destinations text, function text, VARIADIC args "any")
+    RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_defer_call';
+CREATE FUNCTION repl.push(
+    destination text = NULL, max_transactions bigint = NULL, stop_on_error bool = false,
+    parallelism int = NULL)
+    RETURNS TABLE (destination text, transactions bigint, errors bigint)
+    ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_push';
+CREATE FUNCTION repl.schedule_push(destination text, schedule text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_schedule_push';
+CREATE FUNCTION repl.set_push_enabled(destination text, enabled bool) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_set_push_enabled';
+CREATE FUNCTION repl.scheduled_push(job bigint) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_scheduled_push';
+CREATE FUNCTION repl.purge() RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_purge';
+CREATE FUNCTION repl.claim_site() RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_claim_site';
+CREATE FUNCTION repl.retry_error(id bigint = NULL) RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_retry_error';
+CREATE FUNCTION repl.delete_error(id bigint) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_delete_error';
+CREATE FUNCTION repl.purge_conflicts(before timestamptz = now()) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_purge_conflicts';
+
+-- What a push calls at its destination.
+CREATE PROCEDURE repl.receive(INOUT data bytea)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_receive';
+
+-- These leave out the values that the caller may not read.
+CREATE FUNCTION repl.queue_size(destination text)
+    RETURNS TABLE (transactions bigint, bytes bigint, oldest timestamptz)
+    STRICT ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_queue_size';
+CREATE FUNCTION repl.queued_transactions(destination text)
+    RETURNS TABLE (transaction xid8, delivery_order bigint, queued timestamptz, calls bigint)
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_queued_transactions';
+CREATE FUNCTION repl.queued_calls(destination text)
+    RETURNS TABLE (transaction xid8, delivery_order bigint, call_number bigint, operation text, object text,
+                   old_row jsonb, new_row jsonb, arguments jsonb)
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_queued_calls';
+CREATE FUNCTION repl.describe_records(data bytea, with_arguments bool)
+    RETURNS TABLE (call_number bigint, operation text, object text,
+                   old_row jsonb, new_row jsonb, arguments jsonb)
+    STRICT ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_describe_records';
+CREATE FUNCTION repl.describe_conflicts(data bytea, of_all_tables bool)
+    RETURNS TABLE (origin_transaction xid8, tbl regclass, conflict text, method text, key jsonb,
+                   old_row jsonb, new_row jsonb, current_row jsonb, kept_row jsonb,
+                   losing_row jsonb)
+    STRICT ROWS 10 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_describe_conflicts';
 
 --
 -- Materialized views
@@ -415,6 +551,8 @@ CREATE FUNCTION repl.explain_mview(mview_or_query text)
 CREATE FUNCTION repl.compare(tbl regclass, link text = NULL)
     RETURNS TABLE (difference text, key jsonb, here jsonb, there jsonb)
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_compare';
+CREATE FUNCTION repl.repair(tbl regclass, link text = NULL) RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_repair';
 CREATE FUNCTION repl.staleness(mview regclass) RETURNS text
     STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_staleness';
 CREATE FUNCTION repl.refresh_dependent(
@@ -534,6 +672,345 @@ FROM repl.refresh_data h
 WHERE repl.may_monitor(c.relowner);
 
 --
+-- Master groups
+--
+
+-- A group is known by the log that is its queue.
+CREATE TABLE repl.master_group_data (
+    log int PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    id uuid NOT NULL,               -- the same at all masters
+    owner regrole NOT NULL,
+    slot int NOT NULL,              -- this site's
+    definition_site text NOT NULL,
+    version bigint NOT NULL DEFAULT 0,
+    incarnation text NOT NULL       -- of this site, that may act for the group
+);
+
+-- Writers read this by column number.
+CREATE TABLE repl.suspension_data (log int PRIMARY KEY);
+
+-- A slot breaks ties between versions, and chooses the site's values of sequences.
+CREATE TABLE repl.master_data (
+    log int,
+    site text,
+    slot int NOT NULL,
+    PRIMARY KEY (log, site)
+);
+
+-- See Member.
+CREATE TABLE repl.member_data (
+    id serial PRIMARY KEY,
+    log int NOT NULL,
+    number int NOT NULL,
+    tbl regclass,
+    active bool NOT NULL DEFAULT false,
+    shape text NOT NULL,
+    renames text[] NOT NULL DEFAULT '{}',
+    UNIQUE (log, number)
+);
+CREATE UNIQUE INDEX ON repl.member_data (tbl) WHERE active;
+
+CREATE TABLE repl.resolution_data (
+    log int,
+    id bigint,
+    member int NOT NULL,            -- its number
+    method text NOT NULL,
+    conflict text NOT NULL,
+    columns text[],
+    by_column text,
+    function text,
+    priorities jsonb,
+    search_path text NOT NULL,
+    time_zone text NOT NULL,
+    PRIMARY KEY (log, id)
+);
+CREATE SEQUENCE repl.resolution_seq;
+
+-- Named as in blueprint_data.
+CREATE TABLE repl.object_data (log int, kind text, name text, PRIMARY KEY (log, kind, name));
+
+CREATE TABLE repl.procedure_data (signature text PRIMARY KEY, log int NOT NULL);
+
+-- See Version.
+CREATE TABLE repl.version_data (
+    member int NOT NULL,            -- its ID
+    key bytea NOT NULL,
+    stamp bigint NOT NULL,
+    slot int NOT NULL,
+    history bigint NOT NULL,
+    xid xid8 NOT NULL
+);
+CREATE INDEX version_data_key ON repl.version_data (member, key, stamp DESC, slot DESC);
+ALTER TABLE repl.version_data REPLICA IDENTITY FULL;
+
+-- A site has reported applying all of the origin's transactions before this one.
+CREATE TABLE repl.passed_data (
+    log int,
+    site text,
+    origin text,
+    history bigint NOT NULL,
+    xid xid8 NOT NULL,
+    purged timestamptz NOT NULL,    -- when such a report last led to a purge
+    PRIMARY KEY (log, site, origin)
+);
+
+CREATE VIEW repl.sequence_use_data AS
+SELECT a.attrelid AS tbl, a.attname::text AS name, s.seqrelid AS sequence,
+       a.atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) AS is_integer
+FROM pg_attribute a,
+     LATERAL (SELECT objid FROM pg_depend
+              WHERE refclassid = 'pg_class'::regclass AND refobjid = a.attrelid
+                AND refobjsubid = a.attnum AND classid = refclassid AND deptype = 'i'
+              UNION
+              SELECT d.refobjid
+              FROM pg_attrdef f JOIN pg_depend d ON d.classid = f.tableoid AND d.objid = f.oid
+              WHERE f.adrelid = a.attrelid AND f.adnum = a.attnum
+                AND d.refclassid = 'pg_class'::regclass) used (oid)
+     JOIN pg_sequence s ON s.seqrelid = used.oid
+WHERE a.attnum > 0 AND NOT a.attisdropped;
+
+CREATE VIEW repl.column_blueprint_data AS
+SELECT a.attrelid, string_agg(concat_ws(' ', quote_ident(a.attname), format_type(a.atttypid, a.atttypmod),
+           'COLLATE ' || nullif(a.attcollation, t.typcollation)::regcollation,
+           CASE WHEN a.attidentity <> '' THEN
+                    (SELECT format('GENERATED %s AS IDENTITY (INCREMENT %s MINVALUE %s MAXVALUE %s START %s)',
+                                   CASE a.attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END,
+                                   seqincrement, seqmin, seqmax, seqstart)
+                     FROM repl.sequence_use_data u JOIN pg_sequence ON seqrelid = u.sequence
+                     WHERE u.tbl = a.attrelid AND u.name = a.attname)
+                WHEN a.attgenerated <> '' THEN
+                    format('GENERATED ALWAYS AS (%s) %s', pg_get_expr(d.adbin, d.adrelid),
+                           CASE a.attgenerated WHEN 's' THEN 'STORED' END)
+                ELSE 'DEFAULT (' || pg_get_expr(d.adbin, d.adrelid) || ')' END,
+           CASE WHEN a.attnotnull THEN 'NOT NULL' END), ', ' ORDER BY a.attnum) AS sql
+FROM pg_attribute a
+     JOIN pg_type t ON t.oid = a.atttypid
+     LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+WHERE a.attnum > 0 AND NOT a.attisdropped
+GROUP BY a.attrelid;
+
+-- The statement that creates each object that a master may have to be given.  Names are
+-- qualified under the search path with which our catalog is read.
+CREATE VIEW repl.blueprint_data AS
+SELECT kind, name, class, oid, namespace, tbl,
+       coalesce((SELECT format('CREATE EXTENSION %I SCHEMA %s', extname, extnamespace::regnamespace)
+                 FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+                 WHERE classid = b.class AND objid = b.oid AND deptype = 'e'), sql) AS sql
+FROM (
+    SELECT 'schema', oid::regnamespace::text, tableoid, oid, oid, 0::oid,
+           'CREATE SCHEMA ' || oid::regnamespace
+    FROM pg_namespace
+    UNION ALL
+    SELECT 'type', t.oid::regtype::text, t.tableoid, t.oid, t.typnamespace, 0,
+           CASE t.typtype
+           WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', t.oid::regtype,
+                                (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
+                                 FROM pg_enum WHERE enumtypid = t.oid))
+           WHEN 'c' THEN format('CREATE TYPE %s AS (%s)', t.oid::regtype,
+                                (SELECT sql FROM repl.column_blueprint_data WHERE attrelid = t.typrelid))
+           ELSE concat_ws(' ', 'CREATE DOMAIN', t.oid::regtype, format_type(t.typbasetype, t.typtypmod),
+                          'COLLATE ' || nullif(t.typcollation, 0)::regcollation,
+                          'DEFAULT (' || pg_get_expr(t.typdefaultbin, 0) || ')',
+                          CASE WHEN t.typnotnull THEN 'NOT NULL' END,
+                          (SELECT string_agg(format('CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)), ' ')
+                           FROM pg_constraint WHERE contypid = t.oid AND contype = 'c')) END
+    FROM pg_type t LEFT JOIN pg_class c ON c.oid = t.typrelid
+    WHERE t.typtype IN ('e', 'd') OR c.relkind = 'c'
+    UNION ALL
+    SELECT 'sequence', c.oid::regclass::text, c.tableoid, c.oid, c.relnamespace, 0,
+           format('CREATE SEQUENCE %s AS %s INCREMENT %s MINVALUE %s MAXVALUE %s START %s CACHE %s %s CYCLE',
+                  c.oid::regclass, seqtypid::regtype, seqincrement, seqmin, seqmax, seqstart, seqcache,
+                  CASE WHEN NOT seqcycle THEN 'NO' END)
+    FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
+    WHERE NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'i')
+    UNION ALL
+    SELECT 'ownership', c.oid::regclass::text, c.tableoid, c.oid, c.relnamespace, a.attrelid,
+           format('ALTER SEQUENCE %s OWNED BY %s.%I', c.oid::regclass, a.attrelid::regclass, a.attname)
+    FROM pg_class c
+         JOIN pg_depend d ON d.classid = c.tableoid AND d.objid = c.oid AND d.deptype = 'a'
+         JOIN pg_attribute a ON d.refclassid = c.tableoid AND a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
+    WHERE c.relkind = 'S'
+    UNION ALL
+    SELECT 'function', oid::regprocedure::text, tableoid, oid, pronamespace, 0,
+           CASE WHEN prokind IN ('f', 'p') THEN pg_get_functiondef(oid) END
+    FROM pg_proc WHERE prokind IN ('f', 'p')
+    UNION ALL
+    SELECT 'table', c.oid::regclass::text, c.tableoid, c.oid, c.relnamespace, c.oid,
+           concat_ws(' ', 'CREATE TABLE', c.oid::regclass,
+                     CASE WHEN c.relispartition THEN
+                         format('PARTITION OF %s %s',
+                                (SELECT inhparent::regclass FROM pg_inherits WHERE inhrelid = c.oid),
+                                pg_get_expr(c.relpartbound, c.oid))
+                     ELSE format('(%s, %s)',
+                                 (SELECT sql FROM repl.column_blueprint_data WHERE attrelid = c.oid),
+                                 (SELECT format('CONSTRAINT %I %s', conname, pg_get_constraintdef(oid))
+                                  FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p')) END,
+                     'PARTITION BY ' || pg_get_partkeydef(c.oid),
+                     'WITH (' || array_to_string(c.reloptions, ', ') || ')')
+    FROM pg_class c WHERE c.relkind IN ('r', 'p')
+    UNION ALL
+    SELECT 'constraint', format('%I ON %s', conname, conrelid::regclass), tableoid, oid, connamespace, conrelid,
+           format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(oid))
+    FROM pg_constraint
+    WHERE conrelid <> 0 AND contype IN ('c', 'f', 'u', 'x') AND conislocal AND conparentid = 0
+    UNION ALL
+    SELECT 'index', c.oid::regclass::text, c.tableoid, c.oid, c.relnamespace, i.indrelid,
+           replace(pg_get_indexdef(c.oid), ' ON ONLY ' || i.indrelid::regclass, ' ON ' || i.indrelid::regclass)
+    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+    WHERE NOT c.relispartition
+      AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = i.indrelid AND conindid = c.oid AND contype <> 'f')
+    UNION ALL
+    SELECT 'view', oid::regclass::text, tableoid, oid, relnamespace, 0,
+           format('CREATE OR REPLACE VIEW %s %s AS %s', oid::regclass,
+                  'WITH (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(oid))
+    FROM pg_class WHERE relkind = 'v'
+    UNION ALL
+    SELECT 'trigger', format('%I ON %s', tgname, tgrelid::regclass), t.tableoid, t.oid, c.relnamespace, tgrelid,
+           format('DROP TRIGGER IF EXISTS %1$I ON %2$s; %3$s;'
+                  ' %4$s', tgname, tgrelid::regclass, pg_get_triggerdef(t.oid),
+                  CASE WHEN tgenabled <> 'O'
+                       THEN format('ALTER TABLE %s %s TRIGGER %I', tgrelid::regclass,
+                                   CASE tgenabled WHEN 'A' THEN 'ENABLE ALWAYS' WHEN 'R' THEN 'ENABLE REPLICA'
+                                                  ELSE 'DISABLE' END, tgname) END)
+    FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid
+    WHERE NOT tgisinternal AND tgparentid = 0
+) b (kind, name, class, oid, namespace, tbl, sql)
+WHERE b.namespace <> 'pg_catalog'::regnamespace;
+
+CREATE FUNCTION repl.create_master_group(name text, tables text = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_master_group';
+CREATE FUNCTION repl.create_master_group(name text, tables regclass) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_master_group';
+CREATE FUNCTION repl.drop_master_group(name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_master_group';
+CREATE FUNCTION repl.add_table(grp text, tbl regclass) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_table';
+CREATE FUNCTION repl.remove_table(grp text, tbl regclass) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_table';
+CREATE FUNCTION repl.add_procedure(grp text, procedure text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_procedure';
+CREATE FUNCTION repl.add_object(grp text, object text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_object';
+CREATE FUNCTION repl.add_master(grp text, link text, copy_rows bool = true, synchronous bool = false)
+    RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_master';
+CREATE FUNCTION repl.remove_master(grp text, link text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_master';
+CREATE FUNCTION repl.move_definition_site(grp text, link text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_move_definition_site';
+CREATE FUNCTION repl.replicate_ddl(grp text, sql text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_replicate_ddl';
+CREATE FUNCTION repl.suspend(grp text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_suspend';
+CREATE FUNCTION repl.resume(grp text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_resume';
+CREATE FUNCTION repl.resync(grp text, link text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_resync';
+CREATE FUNCTION repl.add_resolution(
+    tbl regclass, method text, columns text = NULL, by_column text = NULL,
+    conflict text = 'update', function text = NULL, priorities jsonb = NULL)
+    RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_resolution';
+CREATE FUNCTION repl.drop_resolution(id bigint) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_resolution';
+
+-- What one master calls at another.
+CREATE FUNCTION repl.administer(grp text, step text, arguments text[]) RETURNS text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_administer';
+CREATE FUNCTION repl.scan_ranges(tbl text, request bytea) RETURNS SETOF bytea
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_scan_ranges';
+
+CREATE VIEW repl.master_groups WITH (security_barrier) AS
+SELECT g.name, g.owner, g.definition_site,
+       CASE WHEN EXISTS (SELECT FROM repl.suspension_data WHERE log = g.log) THEN 'suspended'
+            ELSE 'normal' END AS status,
+       ARRAY(SELECT tbl FROM repl.member_data WHERE log = g.log AND active ORDER BY number) AS tables,
+       ARRAY(SELECT kind || ' ' || name FROM repl.object_data WHERE log = g.log ORDER BY 1) AS objects,
+       ARRAY(SELECT signature FROM repl.procedure_data WHERE log = g.log ORDER BY 1) AS procedures,
+       (SELECT count(*) FROM repl.version_data v JOIN repl.member_data m ON m.id = v.member
+        WHERE m.log = g.log AND v.key <> '') AS row_versions
+FROM repl.master_group_data g
+WHERE repl.may_monitor(g.owner)
+   OR EXISTS (SELECT FROM repl.member_data m JOIN pg_class c ON c.oid = m.tbl
+              WHERE m.log = g.log AND m.active AND repl.may_monitor(c.relowner));
+
+CREATE VIEW repl.masters WITH (security_barrier) AS
+SELECT g.name AS grp, m.site, m.site = g.definition_site AS is_definition_site,
+       m.slot = g.slot AS is_this_site
+FROM repl.master_data m JOIN repl.master_group_data g USING (log)
+WHERE g.name IN (SELECT name FROM repl.master_groups);
+
+CREATE VIEW repl.resolutions WITH (security_barrier) AS
+SELECT r.id, g.name AS grp, m.tbl,
+       CASE r.method WHEN 'latest_change' THEN 'all' ELSE r.conflict END AS conflict,
+       r.method, r.columns, r.by_column, r.function, r.priorities
+FROM repl.resolution_data r
+     JOIN repl.master_group_data g USING (log)
+     JOIN repl.member_data m ON m.log = r.log AND m.number = r.member AND m.active
+     JOIN pg_class c ON c.oid = m.tbl
+WHERE repl.may_monitor(c.relowner) OR repl.may_monitor(g.owner);
+
+-- The links that have a queue or settings, and the roles whose business that is.
+CREATE VIEW repl.watcher_data AS
+SELECT l.link, s.oid AS server, coalesce(g.owner::oid, s.srvowner) AS role, g.name AS grp
+FROM (SELECT destination, log FROM repl.feed_data
+      UNION ALL SELECT link, NULL FROM repl.destination_data) l (link, log)
+     JOIN pg_foreign_server s ON s.srvname = l.link
+     LEFT JOIN repl.master_group_data g USING (log);
+
+CREATE VIEW repl.visible_destination_data WITH (security_barrier) AS
+SELECT link, coalesce(array_agg(grp ORDER BY grp) FILTER (WHERE grp IS NOT NULL), '{}') AS groups
+FROM repl.watcher_data
+GROUP BY link
+HAVING bool_or(repl.may_monitor(role) OR has_server_privilege(server, 'USAGE'));
+
+CREATE VIEW repl.destinations WITH (security_barrier) AS
+SELECT link AS destination, v.groups, coalesce(d.enabled, true) AS enabled, j.schedule, j.job,
+       q.transactions AS pending_transactions, q.bytes AS pending_bytes, q.oldest, d.last_push,
+       coalesce(d.last_error, CASE WHEN j.failures > 0 THEN j.last_error END) AS last_error,
+       CASE WHEN q.transactions > 0 THEN d.waiting_for END AS waiting_for
+FROM repl.visible_destination_data v
+     LEFT JOIN repl.destination_data d USING (link)
+     LEFT JOIN repl.job_data j USING (job),
+     repl.queue_size(link) q;
+
+CREATE VIEW repl.deferred_transactions WITH (security_barrier) AS
+SELECT link AS destination, t.* FROM repl.visible_destination_data, repl.queued_transactions(link) t;
+
+CREATE VIEW repl.deferred_calls WITH (security_barrier) AS
+SELECT link AS destination, c.* FROM repl.visible_destination_data, repl.queued_calls(link) c;
+
+-- An error's text can show values, so it is for the receiver and for the owner of all its tables.
+CREATE VIEW repl.visible_error_data WITH (security_barrier) AS
+SELECT e.*, own_calls, own_calls AND has_calls OR own_rows AND NOT has_calls AS own
+FROM repl.error_data e,
+     pg_has_role(receiver, 'USAGE') own_calls,
+     LATERAL (SELECT bool_and(pg_has_role(c.relowner, 'USAGE'))
+              FROM repl.member_data m JOIN pg_class c ON c.oid = m.tbl WHERE m.id = ANY (members)) t (own_rows)
+WHERE repl.may_monitor(receiver) OR own_rows;
+
+CREATE VIEW repl.deferred_errors WITH (security_barrier) AS
+SELECT e.id, e.origin, e.xid AS origin_transaction, e.receiver, e.parked, e.attempts, e.calls,
+       e.sqlstate, CASE WHEN e.own OR e.own_calls THEN e.error END AS error,
+       CASE WHEN e.own THEN e.detail END AS detail,
+       e.call_number, c.operation, c.object, e.conflict, c.old_row, c.new_row,
+       r.new_row AS current_row, c.arguments
+FROM repl.visible_error_data e
+     LEFT JOIN repl.describe_records(e.culprit, e.own_calls) c ON true
+     LEFT JOIN repl.describe_records(e.current_row, false) r ON true;
+
+CREATE VIEW repl.deferred_error_calls WITH (security_barrier) AS
+SELECT e.id, p.earlier_calls + c.call_number AS call_number, c.operation, c.object, c.old_row,
+       c.new_row, c.arguments
+FROM repl.visible_error_data e JOIN repl.error_piece_data p ON p.error = e.id,
+     repl.describe_records(p.data, e.own_calls) c;
+
+CREATE VIEW repl.conflicts WITH (security_barrier) AS
+SELECT d.resolved, d.origin, c.*
+FROM repl.conflict_data d, repl.describe_conflicts(d.data, repl.may_monitor(d.receiver)) c;
+
+--
 -- Health
 --
 
@@ -598,7 +1075,33 @@ SELECT 'warning', 'log of ' || r.master::text,
 FROM repl.logs l JOIN repl.log_readers r USING (master)
 WHERE CASE WHEN l.bytes > nullif(pg_size_bytes(current_setting('repl.max_log_size', true)), -1) / 2
                 OR r.read_up_to < now() - interval '7 days'
-           THEN r.pending_changes > 0 AND r.pending_changes * 2 >= l.pending_changes END;
+           THEN r.pending_changes > 0 AND r.pending_changes * 2 >= l.pending_changes END
+UNION ALL
+SELECT p.severity, 'destination ' || destination, p.problem, p.remedy
+FROM repl.destinations d, LATERAL (VALUES
+        (pending_bytes > nullif(pg_size_bytes(current_setting('repl.max_log_size', true)), -1) / 2
+         OR oldest < now() - interval '1 day', 'warning',
+         format('its queue has grown to %s transactions (%s) since %s', pending_transactions,
+                pg_size_pretty(pending_bytes), date_trunc('second', oldest)),
+         CASE WHEN NOT enabled THEN format('Run: SELECT repl.set_push_enabled(%L, true);', quote_ident(destination))
+              WHEN waiting_for IS NOT NULL THEN format('Push to it from site %s.', waiting_for)
+              ELSE 'Push to it or, if it is gone for good, remove the master or drop the link.' END),
+        (last_error IS NOT NULL, 'error', 'the last push failed: ' || last_error,
+         format('For the cure, run: SELECT repl.push(%L);', quote_ident(destination))),
+        (EXISTS (SELECT FROM repl.feed_data f WHERE f.destination = d.destination
+                 AND incarnations[cardinality(incarnations)] <> repl.incarnation()),
+         'warning', 'this database is a copy, and does not push',
+         'If the original will not push again, run: SELECT repl.claim_site();')
+     ) p (applies, severity, problem, remedy)
+WHERE p.applies
+UNION ALL
+SELECT 'error', 'error queue', format('%s transactions of site %s are parked', count(*), origin),
+       'See repl.deferred_errors, remove the cause, then run: SELECT repl.retry_error();'
+FROM repl.visible_error_data GROUP BY origin
+UNION ALL
+SELECT 'warning', 'master group ' || name, 'the group is suspended, and takes no writes',
+       format('At site %s, run: SELECT repl.resume(%L);', definition_site, quote_ident(name))
+FROM repl.master_groups WHERE status = 'suspended';
 
 --
 -- Following DDL
@@ -661,6 +1164,24 @@ SELECT pg_extension_config_dump('repl.group_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.mview_data', '');
 SELECT pg_extension_config_dump('repl.mview_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.refresh_data', '');
+SELECT pg_extension_config_dump('repl.feed_data', '');
+SELECT pg_extension_config_dump('repl.destination_data', '');
+SELECT pg_extension_config_dump('repl.inbound_data', '');
+SELECT pg_extension_config_dump('repl.error_data', '');
+SELECT pg_extension_config_dump('repl.error_data_id_seq', '');
+SELECT pg_extension_config_dump('repl.error_piece_data', '');
+SELECT pg_extension_config_dump('repl.conflict_data', '');
+SELECT pg_extension_config_dump('repl.master_group_data', '');
+SELECT pg_extension_config_dump('repl.suspension_data', '');
+SELECT pg_extension_config_dump('repl.master_data', '');
+SELECT pg_extension_config_dump('repl.member_data', '');
+SELECT pg_extension_config_dump('repl.member_data_id_seq', '');
+SELECT pg_extension_config_dump('repl.resolution_data', '');
+SELECT pg_extension_config_dump('repl.resolution_seq', '');
+SELECT pg_extension_config_dump('repl.object_data', '');
+SELECT pg_extension_config_dump('repl.procedure_data', '');
+SELECT pg_extension_config_dump('repl.version_data', '');
+SELECT pg_extension_config_dump('repl.passed_data', '');
 
 --
 -- Privileges
@@ -674,14 +1195,21 @@ FROM (VALUES
                      query, exec, link_is_open, capture, pending_changes, row_hash,
                      stored_query, refuse_write, staleness, follow_ddl, announce_job, next_run,
                      scheduler_state, running_refreshes, count_scale, add_scale_counts,
-                     scale_counts, first_of, any_value, changed_objects, recheck_commit_views}'::name[]),
-        ('peer', '{serve, confirm, wait_for_changes}'),
+                     scale_counts, first_of, any_value, changed_objects, recheck_commit_views,
+                     incarnation, queue_size, queued_transactions, queued_calls, describe_records,
+                     describe_conflicts}'::name[]),
+        ('peer', '{serve, confirm, wait_for_changes, receive, scan_ranges}'),
         ('user', '{create_link, alter_link, drop_link, create_log, drop_log, purge_log,
                    create_mview, alter_mview, drop_mview, refresh, explain_mview, compare,
                    submit_job, alter_job, remove_job, run_job, cancel_job, refresh_dependent,
                    create_refresh_group, add_to_refresh_group, remove_from_refresh_group,
-                   alter_refresh_group, drop_refresh_group, refresh_group, scheduled_refresh}'),
-        ('admin', '{set_site_name, grant_access, revoke_access, drop_log_reader}')
+                   alter_refresh_group, drop_refresh_group, refresh_group, scheduled_refresh,
+                   repair, defer_call, push, schedule_push, set_push_enabled, scheduled_push, purge}'),
+        ('admin', '{set_site_name, grant_access, revoke_access, drop_log_reader, claim_site,
+                    retry_error, delete_error, purge_conflicts, create_master_group,
+                    drop_master_group, add_table, remove_table, add_procedure, add_object,
+                    add_master, remove_master, move_definition_site, replicate_ddl, suspend,
+                    resume, resync, add_resolution, drop_resolution, administer}')
      ) l (level, names)
      JOIN pg_proc p ON p.proname = ANY (l.names) AND p.pronamespace = 'repl'::regnamespace;
 
@@ -710,7 +1238,9 @@ GRANT USAGE ON SCHEMA repl TO PUBLIC;
 GRANT SELECT ON repl.links, repl.logs, repl.log_readers, repl.mviews, repl.refresh_history,
                 repl.mview_dependencies,
                 repl.jobs, repl.job_runs, repl.refresh_groups, repl.refresh_progress, repl.health,
-                repl.access_levels TO PUBLIC;
+                repl.destinations, repl.deferred_transactions, repl.deferred_calls,
+                repl.deferred_errors, repl.deferred_error_calls, repl.conflicts, repl.resolutions,
+                repl.master_groups, repl.masters, repl.access_levels TO PUBLIC;
 
 --
 -- Comments
@@ -737,7 +1267,7 @@ COMMENT ON FUNCTION repl.alter_mview(text, text, bool, text, bool, text, bool)
 COMMENT ON FUNCTION repl.drop_mview(text, bool) IS 'remove a materialized view';
 COMMENT ON FUNCTION repl.refresh(text, text, bool, bool) IS 'bring materialized views up to date';
 COMMENT ON FUNCTION repl.explain_mview(text) IS 'say how a view or query can be refreshed';
-COMMENT ON FUNCTION repl.compare IS 'list the rows in which a view differs from its query';
+COMMENT ON FUNCTION repl.compare IS 'list the rows in which a view or table differs from its query or copy';
 COMMENT ON FUNCTION repl.submit_job IS 'run SQL in the background, once or on a schedule';
 COMMENT ON FUNCTION repl.alter_job IS 'change a job';
 COMMENT ON FUNCTION repl.remove_job IS 'remove a job';
@@ -747,6 +1277,40 @@ COMMENT ON FUNCTION repl.next_run IS 'try a schedule out';
 COMMENT ON FUNCTION repl.refresh_group IS 'refresh a group''s views together';
 COMMENT ON FUNCTION repl.drop_refresh_group IS 'remove a refresh group, but not its views';
 COMMENT ON FUNCTION repl.alter_refresh_group IS 'change a refresh group''s schedule';
+COMMENT ON FUNCTION repl.repair IS 'make a view equal to its query, or a table to its copy';
+COMMENT ON FUNCTION repl.claim_site IS 'let a restored copy take the original''s place';
+COMMENT ON FUNCTION repl.defer_call(text, text) IS 'queue a call for other sites';
+COMMENT ON FUNCTION repl.push IS 'apply queued transactions at their destinations';
+COMMENT ON FUNCTION repl.schedule_push IS 'push on a schedule or continuously';
+COMMENT ON FUNCTION repl.set_push_enabled IS 'stop or resume pushing to a destination';
+COMMENT ON FUNCTION repl.purge IS 'remove the queued transactions that every destination has';
+COMMENT ON FUNCTION repl.retry_error IS 'apply parked transactions';
+COMMENT ON FUNCTION repl.delete_error IS 'discard parked transactions';
+COMMENT ON FUNCTION repl.purge_conflicts IS 'remove old records of resolved conflicts';
+COMMENT ON FUNCTION repl.create_master_group(text, text) IS 'start a group of tables that several sites write to';
+COMMENT ON FUNCTION repl.drop_master_group IS 'end a master group, but keep its tables';
+COMMENT ON FUNCTION repl.add_table IS 'replicate a table';
+COMMENT ON FUNCTION repl.remove_table IS 'stop replicating a table';
+COMMENT ON FUNCTION repl.add_procedure IS 'replicate a routine''s calls in place of its rows';
+COMMENT ON FUNCTION repl.add_object IS 'create a view, function, trigger or index at all masters';
+COMMENT ON FUNCTION repl.add_master IS 'copy a master group to another site';
+COMMENT ON FUNCTION repl.remove_master IS 'take a site out of a master group';
+COMMENT ON FUNCTION repl.move_definition_site IS 'administer a master group from another site';
+COMMENT ON FUNCTION repl.replicate_ddl IS 'run statements at all masters, in order with the changes';
+COMMENT ON FUNCTION repl.suspend IS 'stop a master group''s writes and empty its queues';
+COMMENT ON FUNCTION repl.resume IS 'undo suspend';
+COMMENT ON FUNCTION repl.resync IS 'make another master''s tables equal to this one''s';
+COMMENT ON FUNCTION repl.add_resolution IS 'say how a table''s conflicts are resolved';
+COMMENT ON FUNCTION repl.drop_resolution IS 'undo add_resolution';
+COMMENT ON VIEW repl.destinations IS 'the links that transactions are queued for';
+COMMENT ON VIEW repl.deferred_transactions IS 'queued transactions';
+COMMENT ON VIEW repl.deferred_calls IS 'the calls and row changes of queued transactions';
+COMMENT ON VIEW repl.deferred_errors IS 'parked transactions';
+COMMENT ON VIEW repl.deferred_error_calls IS 'the calls and row changes of parked transactions';
+COMMENT ON VIEW repl.conflicts IS 'the conflicts that this site has resolved';
+COMMENT ON VIEW repl.resolutions IS 'how conflicts are resolved';
+COMMENT ON VIEW repl.master_groups IS 'groups of tables that several sites write to';
+COMMENT ON VIEW repl.masters IS 'the sites of master groups';
 COMMENT ON VIEW repl.jobs IS 'background jobs';
 COMMENT ON VIEW repl.job_runs IS 'the latest runs of jobs';
 COMMENT ON VIEW repl.refresh_groups IS 'views that are refreshed together';

@@ -9,6 +9,8 @@
 #include "utils/guc.h"
 
 #include "base/ddl.h"
+#include "defer/feed.h"
+#include "defer/receive.h"
 #include "delta/run.h"
 #include "job/job.h"
 #include "job/queue.h"
@@ -18,6 +20,7 @@
 #include "log/definition.h"
 #include "log/purge.h"
 #include "log/wakeup.h"
+#include "master/group.h"
 #include "mview/commit.h"
 #include "mview/guard.h"
 #include "mview/progress.h"
@@ -57,7 +60,9 @@ repl_follow_ddl(PG_FUNCTION_ARGS)
 				errmsg("repl.follow_ddl() must be fired by an event trigger"));
 	events = ddl_events((EventTriggerData *) fcinfo->context);
 	logs_follow_ddl(events);
+	destinations_follow_ddl(events);
 	mviews_follow_ddl(events);
+	master_groups_follow_ddl(events);
 	PG_RETURN_VOID();
 }
 
@@ -85,6 +90,13 @@ _PG_init(void)
 							"Sets the backlog past which a log may drop a reader; -1 for none.",
 							NULL, &max_log_kilobytes, max_log_kilobytes, -1, PG_INT32_MAX,
 							PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("repl.push_lock_timeout",
+							"Sets how long a pushed transaction may be kept waiting for locks.",
+							NULL, &push_lock_timeout, push_lock_timeout, 1, PG_INT32_MAX,
+							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomBoolVariable("repl.allow_local_ddl",
+							 "Allows DDL that changes a replicated table at this site only.", NULL,
+							 &allow_local_ddl, false, PGC_USERSET, 0, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
 	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();

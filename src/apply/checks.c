@@ -90,12 +90,26 @@ prepare_checker(Checker *checker, const Check *check, EState *estate)
 			checker->trigger = &triggers->triggers[i];
 }
 
+/* A later batch may have replaced the row, and then perhaps kept its index entries. */
+static bool
+fetch_live_version(const Checker *checker, ItemPointerData tid)
+{
+	IndexFetchTableData *fetch = table_index_fetch_begin(checker->leaf);
+	bool live =
+		table_index_fetch_tuple(fetch, &tid, SnapshotSelf, checker->row, &(bool){false}, NULL);
+
+	table_index_fetch_end(fetch);
+	return live;
+}
+
 static void
 check_index(const Checker *checker, ItemPointer tid, EState *estate)
 {
 	Datum values[INDEX_MAX_KEYS];
 	bool nulls[INDEX_MAX_KEYS];
 
+	if (!fetch_live_version(checker, *tid))
+		return;
 	GetPerTupleExprContext(estate)->ecxt_scantuple = checker->row;
 	FormIndexDatum(checker->info, checker->row, estate, values, nulls);
 	if (checker->info->ii_ExclusionOps)

@@ -204,6 +204,13 @@ locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf, bool
 		start_leaf(locator);
 }
 
+/* For a search whose likely leaf is the only possible one. */
+void
+locator_stay_in_leaf(Locator *locator)
+{
+	locator->leaves_left = 0;
+}
+
 /* One value can be stored in several ways, but has one encoding. */
 static bool
 values_are_same(Codec *codec, Datum a, Datum b)

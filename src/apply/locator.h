@@ -17,6 +17,7 @@ extern Locator *locator_begin(Target *target, EState *estate);
 extern Locator *locator_begin_slices(Target *target, EState *estate, const RowKey *slice);
 extern void locator_search(Locator *locator, TupleTableSlot *root_row, int likely_leaf,
 						   bool by_equality);
+extern void locator_stay_in_leaf(Locator *locator);
 extern int locator_next(Locator *locator);
 extern void locator_end(Locator *locator);
 

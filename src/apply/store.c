@@ -15,6 +15,7 @@
 
 #include "apply/indexer.h"
 #include "apply/store.h"
+#include "base/catalog.h"
 #include "base/compat.h"
 
 struct Store
@@ -66,11 +67,14 @@ find_foreign_keys(Store *store, Relation table)
 static bool
 trigger_fires(const Store *store, const Trigger *trigger)
 {
+	const TriggerFamily *skipped = store->context->options.skipped_triggers;
+
+	if (skipped && triggers_id_from_name(skipped, trigger->tgname) != 0 &&
+		trigger->tgfoid == catalog_function(skipped->function))
+		return false;
 	return (trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
 			trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA) &&
-		   TRIGGER_FOR_ROW(trigger->tgtype) &&
-		   trigger->tgfoid != store->context->options.skipped_trigger &&
-		   trigger->tgfoid != F_UNIQUE_KEY_RECHECK &&
+		   TRIGGER_FOR_ROW(trigger->tgtype) && trigger->tgfoid != F_UNIQUE_KEY_RECHECK &&
 		   RI_FKey_trigger_type(trigger->tgfoid) == RI_TRIGGER_NONE;
 }
 
@@ -327,6 +331,26 @@ store_flush(Store *store)
 		drop_batch_slots(store);
 }
 
+void
+report_concurrent_update(void)
+{
+	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			errmsg("could not serialize access due to concurrent update"),
+			errhint("Run the transaction again."));
+}
+
+static void
+require_success(TM_Result result)
+{
+	if (result == TM_SelfModified)
+		ereport(
+			ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+			errmsg("a trigger has changed a row that was to be replicated"),
+			errhint("Let REPLICA and ALWAYS triggers change only their own row, or other tables."));
+	if (result != TM_Ok)
+		report_concurrent_update();
+}
+
 /* Replaces the leaf's "found" row.  False if a trigger prevented it. */
 bool
 store_update(Store *store, TupleTableSlot *root_row)
@@ -334,6 +358,8 @@ store_update(Store *store, TupleTableSlot *root_row)
 	StoreContext *context = store->context;
 	ItemPointerData tid = store->leaf->found->tts_tid;
 	TU_UpdateIndexes update_indexes;
+	TM_FailureData failure;
+	LockTupleMode lock_mode;
 
 	copy_to_leaf(store, root_row, store->row);
 	if (store->triggers->trig_update_before_row &&
@@ -341,8 +367,9 @@ store_update(Store *store, TupleTableSlot *root_row)
 							  NULL, NULL, false))
 		return false;
 	complete_and_check(store, store->row, false);
-	simple_table_tuple_update(store->leaf->rel, &tid, store->row, context->target->snapshot,
-							  &update_indexes);
+	require_success(table_tuple_update(
+		store->leaf->rel, &tid, store->row, GetCurrentCommandId(true), context->target->snapshot,
+		InvalidSnapshot, true, &failure, &lock_mode, &update_indexes));
 	if (update_indexes != TU_None)
 		indexer_add(store->indexer, store->row,
 					only_summarizing(update_indexes) ? ROW_UPDATED_IN_PAGE : ROW_UPDATED);
@@ -364,7 +391,9 @@ store_delete(Store *store)
 		!ExecBRDeleteTriggers(context->estate, &context->epq, store->info, &tid, NULL, NULL, NULL,
 							  NULL, false))
 		return false;
-	simple_table_tuple_delete(store->leaf->rel, &tid, context->target->snapshot);
+	require_success(table_tuple_delete(store->leaf->rel, &tid, GetCurrentCommandId(true),
+									   context->target->snapshot, InvalidSnapshot, true,
+									   &(TM_FailureData){0}, false));
 	if (store->triggers->trig_delete_after_row)
 		ExecARDeleteTriggers(context->estate, store->info, &tid, NULL, NULL, false);
 	check_foreign_keys_later(store, TRIGGER_TYPE_DELETE, store->leaf->found);

@@ -9,6 +9,7 @@
 
 #include "apply/checks.h"
 #include "apply/target.h"
+#include "base/triggers.h"
 
 /* No more inserts than this are held back, in all leaves together. */
 #define MAX_BATCH_ROWS 1000
@@ -18,9 +19,11 @@ typedef struct WriteOptions
 	bool load;				 /* the caller has emptied the table, and rebuilds its indexes */
 	bool triggers_may_query; /* the table, whose indexes must then keep up */
 	bool check_domains;
-	bool *missed_a_row;	  /* if given, set instead of failing */
-	Oid skipped_trigger;  /* the function of triggers that are not to fire */
+	bool absent_is_default; /* in an inserted row */
+	bool *missed_a_row;		/* if given, set instead of failing */
+	const TriggerFamily *skipped_triggers;
 	Snapshot crosscheck;  /* if given, it must see each row that is replaced */
+	Checks *index_checks; /* if given, likewise those of indexes */
 	Checks *foreign_keys; /* receives the checks that the caller is to run */
 } WriteOptions;
 
@@ -36,6 +39,7 @@ typedef struct StoreContext
 
 typedef struct Store Store;
 
+extern void report_concurrent_update(void) __attribute__((noreturn));
 extern Store *store_open(StoreContext *context, Leaf *leaf);
 extern bool store_runs_user_code(const Store *store);
 extern bool store_accepts(Store *store, TupleTableSlot *root_row);

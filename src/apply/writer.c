@@ -37,6 +37,7 @@ struct Writer
 	TupleTableSlot *sought; /* both with the root's columns */
 	TupleTableSlot *row;
 	ExprState **defaults; /* for columns that no field goes to; NULL if none has one */
+	Bitmapset *defaults_known;
 
 	List *domains; /* DomainColumn, those to be checked */
 
@@ -54,6 +55,21 @@ struct Writer
 };
 
 static void
+prepare_default(Writer *writer, AttrNumber attnum)
+{
+	Relation root = writer->target->root;
+	MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
+	Node *expression = build_column_default(root, attnum);
+
+	if (expression && writer->defaults == NULL)
+		writer->defaults = palloc0(RelationGetNumberOfAttributes(root) * sizeof(ExprState *));
+	if (expression)
+		writer->defaults[attnum - 1] = ExecPrepareExpr((Expr *) expression, writer->estate);
+	writer->defaults_known = bms_add_member(writer->defaults_known, attnum);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
 prepare_defaults(Writer *writer)
 {
 	Relation root = writer->target->root;
@@ -61,17 +77,10 @@ prepare_defaults(Writer *writer)
 	for (AttrNumber attnum = 1; attnum <= RelationGetNumberOfAttributes(root); attnum++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(root), attnum - 1);
-		Node *expression;
 
-		if (attribute->attisdropped || attribute->attgenerated ||
-			target_field_number(writer->target, attnum) >= 0)
-			continue;
-		expression = build_column_default(root, attnum);
-		if (expression == NULL)
-			continue;
-		if (writer->defaults == NULL)
-			writer->defaults = palloc0(RelationGetNumberOfAttributes(root) * sizeof(ExprState *));
-		writer->defaults[attnum - 1] = ExecPrepareExpr((Expr *) expression, writer->estate);
+		if (!attribute->attisdropped && !attribute->attgenerated &&
+			target_field_number(writer->target, attnum) < 0)
+			prepare_default(writer, attnum);
 	}
 }
 
@@ -159,8 +168,11 @@ writer_begin(Target *target, WriteOptions options)
 
 	writer->target = target;
 	writer->estate = estate;
-	writer->context = (StoreContext){
-		.target = target, .options = options, .estate = estate, .index_checks = checks_create()};
+	writer->context = (StoreContext){.target = target,
+									 .options = options,
+									 .estate = estate,
+									 .index_checks = options.index_checks ? options.index_checks
+																		  : checks_create()};
 	prepare_executor(writer);
 	writer->stores = palloc0(target->nleaves * sizeof(Store *));
 	writer->locator = locator_begin(target, estate);
@@ -252,16 +264,23 @@ static void
 insert_image(Writer *writer, const Field *image)
 {
 	TupleTableSlot *row = writer->row;
+	Bitmapset *given = NULL; /* of the columns with a default */
 
 	for (int i = 0; i < writer->target->width; i++)
 	{
-		if (image[i].length == FIELD_ABSENT)
+		AttrNumber attnum = writer->target->attnums[i];
+
+		if (image[i].length == FIELD_ABSENT && !writer->context.options.absent_is_default)
 			report_damaged_data("A new row lacks a column.");
+		if (image[i].length == FIELD_ABSENT && !bms_is_member(attnum, writer->defaults_known))
+			prepare_default(writer, attnum);
+		if (image[i].length != FIELD_ABSENT && writer->defaults && writer->defaults[attnum - 1])
+			given = bms_add_member(given, attnum);
 		writer->batch_bytes += Max(image[i].length, 0);
 	}
 	target_decode(writer->target, image, row);
 	for (int i = 0; writer->defaults && i < row->tts_tupleDescriptor->natts; i++)
-		if (writer->defaults[i])
+		if (writer->defaults[i] && !bms_is_member(i + 1, given))
 			row->tts_values[i] = ExecEvalExpr(
 				writer->defaults[i], GetPerTupleExprContext(writer->estate), &row->tts_isnull[i]);
 	check_domains(writer);
@@ -311,9 +330,7 @@ replace_found_row(Writer *writer, int leaf, const Field *image)
 	Snapshot crosscheck = writer->context.options.crosscheck;
 
 	if (crosscheck && !table_tuple_satisfies_snapshot(found->rel, found->found, crosscheck))
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("could not serialize access due to concurrent update"),
-				errhint("Run the transaction again."));
+		report_concurrent_update();
 	if (image == NULL)
 		writer->counts.deleted += store_delete(store);
 	else if (!overlay_image(writer, target_found_row(writer->target, found), image))
@@ -382,6 +399,56 @@ writer_apply(Writer *writer, const Change *change, int64 count)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Locks the leaf's "found" row, and makes that its latest version. */
+static void
+lock_found_row(const Writer *writer, const Leaf *leaf)
+{
+	ItemPointerData tid = leaf->found->tts_tid;
+
+	if (table_tuple_lock(leaf->rel, &tid, writer->target->snapshot, leaf->found,
+						 GetCurrentCommandId(true), LockTupleNoKeyExclusive, LockWaitBlock,
+						 TUPLE_LOCK_FLAG_FIND_LAST_VERSION, &(TM_FailureData){0}) != TM_Ok)
+		report_concurrent_update();
+}
+
+/*
+ * The row with an image's key, with the root's columns and until the next call; or NULL.
+ * A locked one may be later than the target's snapshot, and then have another key.
+ */
+TupleTableSlot *
+writer_find(Writer *writer, const Field *key_image, bool lock, RowAddress *address)
+{
+	MemoryContext caller;
+
+	ResetPerTupleExprContext(writer->estate);
+	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
+	target_decode(writer->target, key_image, writer->sought);
+	locator_search(writer->locator, writer->sought,
+				   writer->key_tells_partition ? route(writer, writer->sought) : -1, false);
+	if (writer->key_tells_partition)
+		locator_stay_in_leaf(writer->locator);
+	MemoryContextSwitchTo(caller);
+	return writer_find_next(writer, lock, address);
+}
+
+/* For a key that is not unique yet. */
+TupleTableSlot *
+writer_find_next(Writer *writer, bool lock, RowAddress *address)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(writer->estate));
+	Leaf *leaf;
+
+	address->leaf = locator_next(writer->locator);
+	MemoryContextSwitchTo(caller);
+	if (address->leaf < 0)
+		return NULL;
+	leaf = &writer->target->leaves[address->leaf];
+	if (lock)
+		lock_found_row(writer, leaf);
+	address->tid = leaf->found->tts_tid;
+	return target_found_row(writer->target, leaf);
+}
+
 /* Updates the row at an address, or without a new row deletes it. */
 void
 writer_replace(Writer *writer, const RowAddress *address, const Field *new_row)
@@ -410,7 +477,8 @@ writer_end(Writer *writer)
 	for (int i = 0; i < writer->target->nleaves; i++)
 		if (writer->stores[i])
 			store_close(writer->stores[i]);
-	checks_run(writer->context.index_checks);
+	if (writer->context.options.index_checks == NULL)
+		checks_run(writer->context.index_checks);
 	EvalPlanQualEnd(&writer->context.epq);
 	ExecResetTupleTable(estate->es_tupleTable, false);
 	if (writer->routing)

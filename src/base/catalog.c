@@ -7,7 +7,10 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "executor/spi.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
 #include "utils/catcache.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -119,6 +122,9 @@ collect_arguments(Arguments *arguments, const char *types, va_list list)
 				break;
 			case 'O':
 				add_argument(arguments, OIDARRAYOID, oid_array(va_arg(list, List *)));
+				break;
+			case 'B':
+				add_argument(arguments, BYTEAOID, PointerGetDatum(va_arg(list, void *)));
 				break;
 			case 'u':
 				add_argument(arguments, UUIDOID, PointerGetDatum(va_arg(list, void *)));
@@ -392,4 +398,17 @@ catalog_revoke_all(Oid relid)
 								"o", relid))
 		catalog_command("REVOKE ALL ON %s FROM %s", relation_sql_name(relid),
 						row_text(lfirst(cell), 0));
+}
+
+/* Locks a name among those of a table of ours, until the transaction ends.  Returns whether it
+ * could. */
+bool
+lock_name_in(const char *table, const char *name, LOCKMODE mode, bool wait)
+{
+	uint64 hash = hash_bytes_extended((const unsigned char *) name, (int) strlen(name), 0);
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relation(table), (uint32) hash,
+					   (uint16) (hash >> 32));
+	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }

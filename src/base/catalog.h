@@ -6,6 +6,7 @@
 #define REPL_CATALOG_H
 
 #include "nodes/pg_list.h"
+#include "storage/lockdefs.h"
 #include "utils/snapshot.h"
 
 #define REPL_SCHEMA "repl"
@@ -23,6 +24,7 @@ typedef NullableDatum *CatalogRow;
  *		l  int64				I  Bitmapset
  *		o  Oid					u  pg_uuid_t *, or NULL
  *		z  TimestampTz			O  List of Oid
+ *		B  bytea *, or NULL
  *		d  a type's Oid, then a Datum
  */
 extern List *catalog_query(const char *sql, const char *types, ...);
@@ -46,5 +48,6 @@ extern Oid catalog_relation(const char *name);
 extern Oid catalog_function(const char *name);
 extern Oid catalog_owner(void);
 extern void catalog_revoke_all(Oid relid);
+extern bool lock_name_in(const char *table, const char *name, LOCKMODE mode, bool wait);
 
 #endif

@@ -152,12 +152,17 @@ read_commands(void)
 	List *events = NIL;
 	ListCell *cell;
 
-	foreach(cell, catalog_query("SELECT command, objid FROM pg_event_trigger_ddl_commands()", ""))
+	foreach(cell,
+			catalog_query("SELECT command, objid, classid = 'pg_class'::regclass"
+						  " AND command_tag <> 'CREATE TABLE' FROM pg_event_trigger_ddl_commands()",
+						  ""))
 	{
 		CatalogRow row = lfirst(cell);
 		CollectedCommand *command = (CollectedCommand *) DatumGetPointer(row[0].value);
 		ListCell *sub;
 
+		if (DatumGetBool(row[2].value))
+			add_event(&events, DDL_TABLE_ALTERED, DatumGetObjectId(row[1].value), NULL);
 		if (command->type == SCT_Simple)
 			read_simple_command(&events, command->parsetree, DatumGetObjectId(row[1].value));
 		else if (command->type == SCT_AlterTable)
@@ -175,14 +180,17 @@ read_drops(void)
 	List *events = NIL;
 	ListCell *cell;
 
-	foreach(cell, catalog_query("SELECT objid, address_names[3]"
+	foreach(cell, catalog_query("SELECT objid, address_names[3], object_type = 'table column'"
 								" FROM pg_event_trigger_dropped_objects()"
-								" WHERE object_type IN ('table', 'trigger') AND NOT is_temporary",
+								" WHERE object_type IN ('table', 'table column', 'trigger')"
+								" AND NOT is_temporary",
 								""))
 	{
 		CatalogRow row = lfirst(cell);
 
-		if (row[1].isnull)
+		if (DatumGetBool(row[2].value))
+			add_event(&events, DDL_TABLE_ALTERED, DatumGetObjectId(row[0].value), NULL);
+		else if (row[1].isnull)
 			add_event(&events, DDL_TABLE_DROPPED, DatumGetObjectId(row[0].value), NULL);
 		else
 			add_event(&events, DDL_TRIGGER_DROPPED, InvalidOid, row_text(row, 1));

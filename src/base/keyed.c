@@ -47,6 +47,7 @@ find_row(const char *index_name, const Datum *key, LOCKMODE lockmode)
 					get_opcode(get_opfamily_member(index->rd_opfamily[i], type, type,
 												   BTEqualStrategyNumber)),
 					key[i]);
+		keys[i].sk_collation = index->rd_indcollation[i];
 		found.values[attnum - 1] = key[i];
 		found.nulls[attnum - 1] = false;
 	}

@@ -78,11 +78,11 @@ parse_relation_name(const char *text)
 	return parse_name_within(text, text);
 }
 
-/* Comma-separated relation names, as a list of RangeVar. */
-static List *
-parse_relation_list(const char *text)
+/* The comma-separated parts of a list of names, still quoted. */
+List *
+split_list(const char *text)
 {
-	List *names = NIL;
+	List *parts = NIL;
 	const char *start = text;
 	bool quoted = false;
 
@@ -92,11 +92,11 @@ parse_relation_list(const char *text)
 			quoted = !quoted;
 		if (*at == '\0' || (*at == ',' && !quoted))
 		{
-			names = lappend(names, parse_name_within(pnstrdup(start, at - start), text));
+			parts = lappend(parts, pnstrdup(start, at - start));
 			start = at + 1;
 		}
 		if (*at == '\0')
-			return names;
+			return parts;
 	}
 }
 
@@ -111,8 +111,9 @@ relations_named(FunctionCallInfo fcinfo, int number, const char *argument, bool 
 	if (get_fn_expr_argtype(fcinfo->flinfo, number) == REGCLASSOID)
 		return list_make1_oid(DatumGetObjectId(required_argument(fcinfo, number, argument)));
 	text = text_argument(fcinfo, number, argument);
-	foreach(cell, list ? parse_relation_list(text) : list_make1(parse_relation_name(text)))
-		relids = lappend_oid(relids, RangeVarGetRelid(lfirst(cell), NoLock, false));
+	foreach(cell, list ? split_list(text) : list_make1(text))
+		relids = lappend_oid(
+			relids, RangeVarGetRelid(parse_name_within(lfirst(cell), text), NoLock, false));
 	return relids;
 }
 

@@ -13,6 +13,7 @@ extern char *text_argument(FunctionCallInfo fcinfo, int number, const char *name
 extern Datum required_argument(FunctionCallInfo fcinfo, int number, const char *name);
 
 extern char *parse_global_name(const char *text, const char *what);
+extern List *split_list(const char *text);
 extern RangeVar *parse_relation_name(const char *text);
 extern List *relations_named(FunctionCallInfo fcinfo, int number, const char *argument, bool list);
 extern int find_keyword(const char *text, const char *const *keywords);

@@ -91,8 +91,22 @@ repl_site_name(PG_FUNCTION_ARGS)
 Datum
 repl_set_site_name(PG_FUNCTION_ARGS)
 {
-	catalog_query("INSERT INTO repl.site_data (name) VALUES ($1)"
-				  " ON CONFLICT (single) DO UPDATE SET name = $1",
-				  "t", parse_global_name(text_argument(fcinfo, 0, "name"), "site"));
+	char *name = parse_global_name(text_argument(fcinfo, 0, "name"), "site");
+	CatalogRow group =
+		catalog_row("SELECT g.name FROM repl.master_group_data g JOIN repl.master_data USING (log)"
+					" GROUP BY 1 HAVING count(*) > 1",
+					"");
+
+	if (group && strcmp(name, site_name()) != 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot rename a site that other masters of group \"%s\" know",
+					   row_text(group, 0)),
+				errhint("Remove it from the group first."));
+	catalog_query(
+		"WITH m AS (UPDATE repl.master_data SET site = $1 WHERE site = $2),"
+		" g AS (UPDATE repl.master_group_data SET definition_site = $1 WHERE definition_site = $2)"
+		" INSERT INTO repl.site_data (name) VALUES ($1)"
+		" ON CONFLICT (single) DO UPDATE SET name = $1",
+		"tt", name, site_name());
 	PG_RETURN_VOID();
 }

@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
@@ -203,6 +204,13 @@ partition_tree(Oid relid, LOCKMODE lockmode)
 	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
 		return list_make1_oid(relid);
 	return find_all_inheritors(relid, lockmode, NULL);
+}
+
+bool
+table_is_within(Oid relid, Oid root)
+{
+	return relid == root ||
+		   (get_rel_relispartition(relid) && list_member_oid(get_partition_ancestors(relid), root));
 }
 
 /* Whether it has no pages, and so no rows for any snapshot. */

@@ -4,6 +4,9 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
+#include "base/compat.h"
 #include "change/bytes.h"
 
 void
@@ -33,4 +36,19 @@ read_string(ByteReader *in, int encoding)
 	size_t length = strnlen(in->at, in->end - in->at);
 
 	return pstrdup(pg_any_to_server(read_bytes(in, length + 1), (int) length, encoding));
+}
+
+/* Detoasts in the current memory context. */
+ByteReader
+bytea_reader(Datum datum)
+{
+	bytea *data = DatumGetByteaPP(datum);
+
+	return byte_reader(VARDATA_ANY(data), VARSIZE_ANY_EXHDR(data));
+}
+
+bytea *
+bytes_to_bytea(ByteReader bytes)
+{
+	return (bytea *) cstring_to_text_with_len(bytes.at, bytes_length(bytes));
 }

@@ -23,6 +23,8 @@ typedef struct ByteReader
 extern void report_damaged_data(const char *what) __attribute__((noreturn));
 extern void write_string(StringInfo out, const char *string, int encoding);
 extern char *read_string(ByteReader *in, int encoding);
+extern ByteReader bytea_reader(Datum datum);
+extern bytea *bytes_to_bytea(ByteReader bytes);
 
 /* Unlike the server's own, these writers do not keep "out" zero-terminated. */
 static inline char *
@@ -68,6 +70,12 @@ static inline bool
 bytes_left(const ByteReader *in)
 {
 	return in->at < in->end;
+}
+
+static inline int
+bytes_length(ByteReader bytes)
+{
+	return (int) (bytes.end - bytes.at);
 }
 
 static inline bool
@@ -129,6 +137,22 @@ read_number_up_to(ByteReader *in, int maximum)
 	if (maximum < 0 || number > (uint64) maximum)
 		report_damaged_data("A number is out of range.");
 	return (int) number;
+}
+
+/* Bytes that follow their number. */
+static inline void
+write_counted(StringInfo out, ByteReader bytes)
+{
+	write_number(out, bytes_length(bytes));
+	write_bytes(out, bytes.at, bytes_length(bytes));
+}
+
+static inline ByteReader
+read_counted(ByteReader *in)
+{
+	uint64 length = read_number(in);
+
+	return byte_reader(read_bytes(in, length), length);
 }
 
 #endif

@@ -100,6 +100,15 @@ read_image(ByteReader *in, Field *row, int width)
 		row[i] = read_field(in);
 }
 
+/* Takes the absent fields from another image. */
+static inline void
+complete_image(Field *row, const Field *from, int width)
+{
+	for (int i = 0; i < width; i++)
+		if (row[i].length == FIELD_ABSENT)
+			row[i] = from[i];
+}
+
 static inline void
 write_key(StringInfo out, const Field *row, const RowKey *key)
 {

@@ -124,6 +124,7 @@ codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding)
 	codec->type = getBaseTypeAndTypmod(type, &typmod);
 	codec->typmod = typmod;
 	codec->encoding = encoding;
+	codec->read_encoding = GetDatabaseEncoding();
 	codec->form = binary ? binary_form(codec->type) : FORM_TEXT;
 
 	/* An array or a row carries its parts' OIDs, which receivers ignore unless built in. */
@@ -142,6 +143,18 @@ codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding)
 	}
 	fmgr_info(input, &codec->input);
 	fmgr_info(output, &codec->output);
+}
+
+/* For reading a column as another site, or an earlier definition, has it. */
+void
+codec_init_foreign(Codec *codec, const Layout *layout, int column)
+{
+	Oid type = layout_column_type(&layout->columns[column]);
+
+	if (get_typtype(type) == TYPTYPE_PSEUDO && type != UNKNOWNOID)
+		report_damaged_data("A column has a pseudo-type.");
+	codec_init(codec, type, -1, layout->columns[column].binary, GetDatabaseEncoding());
+	codec->read_encoding = layout->encoding;
 }
 
 Codec *
@@ -332,12 +345,13 @@ decode_by_function(Codec *codec, Field field)
 	{
 		int level = pin_text_settings(true);
 
-		(void) pg_verifymbstr(copy.data, copy.len, false);
-		value = InputFunctionCall(&codec->input, copy.data, codec->ioparam, codec->typmod);
+		value = InputFunctionCall(&codec->input,
+								  pg_any_to_server(copy.data, copy.len, codec->read_encoding),
+								  codec->ioparam, codec->typmod);
 		AtEOXact_GUC(false, level);
 		return value;
 	}
-	value = send_or_receive_in(GetDatabaseEncoding(), codec, (Datum) 0, &copy);
+	value = send_or_receive_in(codec->read_encoding, codec, (Datum) 0, &copy);
 	if (copy.cursor != copy.len)
 		ereport(ERROR, errcode(ERRCODE_INVALID_BINARY_REPRESENTATION),
 				errmsg("incorrect binary data format for type %s", format_type_be(codec->type)));

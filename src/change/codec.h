@@ -10,6 +10,7 @@
 #include "nodes/pg_list.h"
 
 #include "change/change.h"
+#include "change/layout.h"
 
 /* Types whose send format we write ourselves, being most of all data. */
 typedef enum CodecForm
@@ -31,8 +32,9 @@ typedef struct Codec
 	int32 typmod;
 	int16 typlen;
 	bool typbyval;
-	bool portable; /* equal values have equal fields at every site */
-	int encoding;  /* that it writes; it reads the database's */
+	bool portable;	   /* equal values have equal fields at every site */
+	int encoding;	   /* that it writes */
+	int read_encoding; /* the database's, unless made by codec_init_foreign */
 	Oid ioparam;
 	FmgrInfo output;
 	FmgrInfo input;
@@ -41,6 +43,7 @@ typedef struct Codec
 extern List *type_components(Oid type);
 extern bool type_travels_in_binary(Oid type);
 extern void codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding);
+extern void codec_init_foreign(Codec *codec, const Layout *layout, int column);
 
 /* Both may leave garbage in the current memory context. */
 extern void codec_encode(Codec *codec, StringInfo out, Datum value, bool isnull);

@@ -124,14 +124,22 @@ layout_read(ByteReader *in)
 
 /* The type of that name in the same schema here or, failing that, on the search path. */
 Oid
-layout_column_type(const LayoutColumn *column)
+layout_find_type(const LayoutColumn *column)
 {
 	const char *schema = column->type_schema[0] ? column->type_schema : "pg_catalog";
 	Oid type = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(column->type_name),
 							   ObjectIdGetDatum(get_namespace_oid(schema, true)));
 
-	if (!OidIsValid(type))
-		type = TypenameGetTypid(column->type_name);
+	return OidIsValid(type) ? type : TypenameGetTypid(column->type_name);
+}
+
+/* The same, but it is an error if there is none. */
+Oid
+layout_column_type(const LayoutColumn *column)
+{
+	const char *schema = column->type_schema[0] ? column->type_schema : "pg_catalog";
+	Oid type = layout_find_type(column);
+
 	if (!OidIsValid(type))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("type %s of column \"%s\" does not exist in this database",
@@ -149,4 +157,14 @@ layout_names(const Layout *layout)
 	for (int i = 0; i < layout->width; i++)
 		names = lappend(names, layout->columns[i].name);
 	return names;
+}
+
+/* -1 if it has no such column. */
+int
+layout_position(const Layout *layout, const char *name)
+{
+	for (int i = 0; i < layout->width; i++)
+		if (strcmp(layout->columns[i].name, name) == 0)
+			return i;
+	return -1;
 }

@@ -111,4 +111,8 @@ void
 sorter_end(Sorter *sorter)
 {
 	tuplesort_end(sorter->sort);
+	if (sorter->item)
+		pfree(sorter->item);
+	pfree(sorter->buffer.data);
+	pfree(sorter);
 }

@@ -107,10 +107,10 @@ repl_submit_job(PG_FUNCTION_ARGS)
 /*
  * Gives something that the extension runs, with the job "id" or with 0 none yet, a
  * schedule, or with an empty one none.  Returns its job, or 0.  The job calls
- * repl.scheduled_refresh() with its ID.
+ * that function of ours with its ID.
  */
 int64
-job_set_managed(int64 id, Oid owner, const char *name, const char *schedule,
+job_set_managed(int64 id, Oid owner, const char *name, const char *function, const char *schedule,
 				const TimestampTz *next_date)
 {
 	Job job;
@@ -127,7 +127,7 @@ job_set_managed(int64 id, Oid owner, const char *name, const char *schedule,
 				errhint("Use 'continuous' or a fixed schedule."));
 	job = new_job(schedule && schedule_is_continuous(schedule) ? JOB_CONTINUOUS : JOB_MANAGED,
 				  owner, name);
-	job.what = psprintf("SELECT repl.scheduled_refresh(%lld)", (long long) job.id);
+	job.what = psprintf("SELECT repl.%s(%lld)", function, (long long) job.id);
 	job.schedule = schedule;
 	set_next_date(&job, schedule && job.kind == JOB_MANAGED ? check_schedule(&job)
 															: GetCurrentTimestamp());
@@ -163,8 +163,10 @@ require_user_job(const Job *job)
 	if (job->kind != JOB_USER)
 		ereport(
 			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			errmsg("job %lld belongs to a materialized view or refresh group", (long long) job->id),
-			errhint("Change its schedule with repl.alter_mview() or repl.alter_refresh_group()."));
+			errmsg("job %lld belongs to a materialized view, refresh group or destination",
+				   (long long) job->id),
+			errhint(
+				"Change its schedule with repl.alter_mview(), repl.alter_refresh_group() or repl.schedule_push()."));
 }
 
 Datum

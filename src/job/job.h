@@ -62,8 +62,8 @@ extern void job_record_run(const Job *started, TimestampTz start, const ErrorDat
 extern void job_break(int64 id, int code, const char *reason);
 
 /* commands.c */
-extern int64 job_set_managed(int64 id, Oid owner, const char *name, const char *schedule,
-							 const TimestampTz *next_date);
+extern int64 job_set_managed(int64 id, Oid owner, const char *name, const char *function,
+							 const char *schedule, const TimestampTz *next_date);
 
 /* script.c */
 extern List *script_parse(const char *sql);

@@ -9,9 +9,9 @@
 
 #include "base/catalog.h"
 #include "base/identity.h"
+#include "base/subtransaction.h"
 #include "job/job.h"
 #include "job/schedule.h"
-#include "utils/resowner.h"
 
 #define STRIKES_TO_BREAK 16
 #define REST_FACTOR 3
@@ -30,48 +30,41 @@ is_outage(const ErrorData *error)
 		   code == ERRCODE_CANNOT_CONNECT_NOW || code == ERRCODE_TOO_MANY_CONNECTIONS;
 }
 
-/* An expression is the owner's code. */
-static TimestampTz
-evaluate_schedule(const Job *job, TimestampTz now)
+typedef struct Evaluation
 {
+	const Job *job;
+	TimestampTz time;
+} Evaluation;
+
+/* An expression is the owner's code. */
+static void
+evaluate_schedule(void *argument)
+{
+	Evaluation *evaluation = argument;
+	const Job *job = evaluation->job;
 	SavedIdentity saved = identity_assume(job->owner);
-	TimestampTz next;
 
 	settings_pin_saved(job->search_path, job->time_zone);
-	next = schedule_next(job->schedule, job->anchor, job->planned, now);
+	evaluation->time = schedule_next(job->schedule, job->anchor, job->planned, evaluation->time);
 	identity_restore(saved);
-	return next;
 }
 
 /* A schedule that fails breaks its job, but does not undo the run before it. */
 static TimestampTz
 normal_next_date(Job *job, TimestampTz now, const ErrorData **error)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	volatile TimestampTz next = now;
+	Evaluation evaluation = {job, now};
+	ErrorData *failure;
 
 	if (job->schedule == NULL)
 		return DT_NOEND;
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(caller);
-	PG_TRY();
+	failure = catch_step(evaluate_schedule, &evaluation);
+	if (failure)
 	{
-		next = evaluate_schedule(job, now);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		*error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
+		*error = failure;
 		job->broken = true;
 	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
-	return next;
+	return evaluation.time;
 }
 
 /* A continuous job rests longer than it ran, so that its batches grow with the load. */

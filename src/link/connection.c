@@ -56,7 +56,7 @@ disconnect_all(int code, Datum unused)
 }
 
 static Link *
-add_link(Oid server, Oid role)
+add_link(Oid server, Oid role, int lane)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 	Link *link = palloc0(sizeof(Link));
@@ -70,6 +70,7 @@ add_link(Oid server, Oid role)
 	}
 	link->server = server;
 	link->role = role;
+	link->lane = lane;
 	link->server_hash = GetSysCacheHashValue1(FOREIGNSERVEROID, ObjectIdGetDatum(server));
 	link->role_hash = GetSysCacheHashValue1(AUTHOID, ObjectIdGetDatum(role));
 	all_links = lappend(all_links, link);
@@ -77,21 +78,37 @@ add_link(Oid server, Oid role)
 	return link;
 }
 
-/* NULL if this session has never used it. */
-Link *
-link_known(Oid server, Oid role)
+static Link *
+find_lane(Oid server, Oid role, int lane)
 {
 	ListCell *cell;
 
 	foreach(cell, all_links)
-		if (((Link *) lfirst(cell))->server == server && ((Link *) lfirst(cell))->role == role)
-			return lfirst(cell);
+	{
+		Link *link = lfirst(cell);
+
+		if (link->server == server && link->role == role && link->lane == lane)
+			return link;
+	}
 	return NULL;
+}
+
+/* NULL if this session has never used it. */
+Link *
+link_known(Oid server, Oid role)
+{
+	return find_lane(server, role, 0);
 }
 
 /* The current role's entry for a link that it may use.  Does not connect. */
 Link *
 link_get(const char *name)
+{
+	return link_get_lane(name, 0);
+}
+
+Link *
+link_get_lane(const char *name, int lane)
 {
 	ForeignServer *server;
 	Link *link;
@@ -103,9 +120,9 @@ link_get(const char *name)
 				errmsg("permission denied for link \"%s\"", name),
 				errhint("Its owner can make it public, or GRANT USAGE ON FOREIGN SERVER %s.",
 						quote_identifier(name)));
-	link = link_known(server->serverid, GetUserId());
+	link = find_lane(server->serverid, GetUserId(), lane);
 	if (link == NULL)
-		link = add_link(server->serverid, GetUserId());
+		link = add_link(server->serverid, GetUserId(), lane);
 	namestrcpy(&link->name, name);
 	return link;
 }
@@ -179,13 +196,13 @@ start_connecting(Link *link, const List *options)
 }
 
 static void
-finish_connecting(Link *link)
+finish_connecting(Link *link, int timeout)
 {
 	PostgresPollingStatusType status =
 		PQstatus(link->conn) == CONNECTION_BAD ? PGRES_POLLING_FAILED : PGRES_POLLING_WRITING;
 	char *reason;
 
-	link_start_deadline(link, link->timeout);
+	link_start_deadline(link, timeout);
 	while (
 		(status == PGRES_POLLING_READING || status == PGRES_POLLING_WRITING) &&
 		link_wait(link, status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE))
@@ -196,7 +213,7 @@ finish_connecting(Link *link)
 
 	reason = status == PGRES_POLLING_FAILED
 				 ? pchomp(PQerrorMessage(link->conn))
-				 : psprintf("No answer came within %d s.", link->timeout / 1000);
+				 : psprintf("No answer came within %d s.", timeout / 1000);
 	link_disconnect(link);
 	ereport(ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
 			errmsg("could not connect to link \"%s\"", NameStr(link->name)),
@@ -209,25 +226,32 @@ finish_connecting(Link *link)
  * one, or its password file, and not the role.
  */
 void
-link_connect(Link *link)
+link_require_password(Link *link)
+{
+	List *options = connection_options(link);
+	const char *password = option_value(options, "password");
+
+	if (password_is_required(link, options) && (password == NULL || password[0] == '\0'))
+		report_password_needed(link,
+							   "A role that is not a superuser must have a password of its own.");
+}
+
+/* "patience", if above 0, is the milliseconds to wait in place of the link's timeout. */
+void
+link_connect(Link *link, int patience)
 {
 	List *options;
-	const char *password;
 	bool needs_password;
 
 	link->outdated = false;
+	link_require_password(link);
 	options = connection_options(link);
-	password = option_value(options, "password");
 	needs_password = password_is_required(link, options);
-	if (needs_password && (password == NULL || password[0] == '\0'))
-		report_password_needed(link,
-							   "A role that is not a superuser must have a password of its own.");
-
 	link->timeout =
 		1000 * (int) Min(Max(strtol(option_value(options, "connect_timeout"), NULL, 10), 0),
 						 PG_INT32_MAX / 1000);
 	start_connecting(link, options);
-	finish_connecting(link);
+	finish_connecting(link, patience > 0 ? patience : link->timeout);
 	if (needs_password && !PQconnectionUsedPassword(link->conn))
 		report_password_needed(link, "The remote server did not ask for the password.");
 }

@@ -114,6 +114,13 @@ parse_conninfo(const char *link, const char *conninfo)
 	return options;
 }
 
+/* Whether the role connects as the link's fixed user. */
+bool
+link_is_fixed_for(Oid server, Oid role)
+{
+	return mapping_exists(server, InvalidOid) && !mapping_exists(server, role);
+}
+
 /* Replaces the fixed user's mapping or the caller's; no options remove it. */
 static void
 set_mapping(const ForeignServer *server, bool fixed_user, List *options)

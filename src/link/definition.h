@@ -11,6 +11,7 @@
 extern ForeignServer *link_find(const char *name);
 extern ForeignServer *link_lookup(const char *name);
 extern List *link_credentials(Oid server, Oid role);
+extern bool link_is_fixed_for(Oid server, Oid role);
 extern char *link_name_argument(FunctionCallInfo fcinfo, const char *argument);
 
 #endif

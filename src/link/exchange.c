@@ -56,8 +56,8 @@ await_input(Link *link)
 	return link_wait(link, WL_SOCKET_READABLE) && PQconsumeInput(link->conn);
 }
 
-static bool
-flush_output(Link *link)
+bool
+link_try_flush(Link *link)
 {
 	int pending;
 
@@ -131,8 +131,8 @@ link_forward_notice(void *link, const PGresult *notice)
 }
 
 /* Sets *result to the next one, or to NULL after the last. */
-static bool
-try_next_result(Link *link, PGresult **result)
+bool
+link_try_next_result(Link *link, PGresult **result)
 {
 	while (PQisBusy(link->conn))
 		if (!await_input(link))
@@ -169,7 +169,7 @@ try_copy_data(Link *link)
 bool
 link_try_send(Link *link, const char *sql)
 {
-	return PQsendQuery(link->conn, sql) && flush_output(link);
+	return PQsendQuery(link->conn, sql) && link_try_flush(link);
 }
 
 /* Discards what is outstanding, but for the last result. */
@@ -181,7 +181,7 @@ link_try_drain(Link *link)
 		PGresult *result;
 		ExecStatusType status;
 
-		if (!try_next_result(link, &result))
+		if (!link_try_next_result(link, &result))
 			return false;
 		status = PQresultStatus(result);
 		if (status == PGRES_COPY_IN || status == PGRES_COPY_BOTH)
@@ -195,15 +195,24 @@ link_try_drain(Link *link)
 	return PQstatus(link->conn) == CONNECTION_OK;
 }
 
+/* Raises the latest result, which is an error. */
+void
+link_report_result(Link *link)
+{
+	if (PQresultErrorField(link->result, PG_DIAG_SQLSTATE) == NULL)
+		link_report_failure(link);
+	report_remote(ERROR, link, link->result);
+}
+
 /* Raises the latest result, if it is an error. */
 void
 link_check_result(Link *link)
 {
 	if (PQresultStatus(link->result) != PGRES_FATAL_ERROR)
 		return;
-	if (!link_try_drain(link) || PQresultErrorField(link->result, PG_DIAG_SQLSTATE) == NULL)
+	if (!link_try_drain(link))
 		link_report_failure(link);
-	report_remote(ERROR, link, link->result);
+	link_report_result(link);
 }
 
 /* Without parameters, "sql" may be several statements. */
@@ -214,8 +223,9 @@ link_send(Link *link, const char *sql, const LinkParameters *parameters)
 
 	if (parameters)
 		sent = PQsendQueryParams(link->conn, sql, parameters->count, parameters->types,
-								 parameters->values, parameters->lengths, parameters->formats, 0) &&
-			   flush_output(link);
+								 parameters->values, parameters->lengths, parameters->formats,
+								 parameters->binary_results) &&
+			   link_try_flush(link);
 	else
 		sent = link_try_send(link, sql);
 	if (!sent)
@@ -228,7 +238,7 @@ link_receive(Link *link)
 {
 	PGresult *result;
 
-	if (!try_next_result(link, &result))
+	if (!link_try_next_result(link, &result))
 		link_report_failure(link);
 	if (result)
 		link_check_result(link);
@@ -256,10 +266,10 @@ link_run(Link *link, const char *sql)
 PGresult *
 link_describe(Link *link, const char *sql)
 {
-	if (!PQsendPrepare(link->conn, "", sql, 0, NULL) || !flush_output(link))
+	if (!PQsendPrepare(link->conn, "", sql, 0, NULL) || !link_try_flush(link))
 		link_report_failure(link);
 	(void) link_finish(link);
-	if (!PQsendDescribePrepared(link->conn, "") || !flush_output(link))
+	if (!PQsendDescribePrepared(link->conn, "") || !link_try_flush(link))
 		link_report_failure(link);
 	return link_finish(link);
 }

@@ -20,6 +20,7 @@ typedef struct Link
 {
 	Oid server;
 	Oid role;
+	int lane;			/* 0 for the connection that follows our transactions; see pipeline.c */
 	uint32 server_hash; /* as invalidations name those two */
 	uint32 role_hash;
 	NameData name;
@@ -29,6 +30,7 @@ typedef struct Link
 	int timeout;			/* ms for a trivial exchange; 0 for no limit */
 	TimestampTz deadline;	/* of the present exchange, or NO_DEADLINE */
 	bool busy;				/* results are outstanding */
+	int outstanding;		/* statements of a pipeline */
 	bool polling;			/* they are those of link_poll_start */
 	bool outdated;			/* to be closed once outside a transaction */
 	int depth;				/* remote nesting: 0 idle, 1 in a transaction, more with savepoints */
@@ -48,6 +50,7 @@ typedef struct LinkParameters
 	const char **values;
 	int *lengths; /* both NULL if all values are text */
 	int *formats;
+	bool binary_results;
 } LinkParameters;
 
 /* connection.c */
@@ -56,7 +59,9 @@ extern List *all_links;
 
 extern Link *link_known(Oid server, Oid role);
 extern Link *link_get(const char *name);
-extern void link_connect(Link *link);
+extern Link *link_get_lane(const char *name, int lane);
+extern void link_require_password(Link *link);
+extern void link_connect(Link *link, int patience);
 extern void link_disconnect(Link *link);
 
 /* exchange.c */
@@ -69,13 +74,23 @@ extern PGresult *link_run(Link *link, const char *sql);
 extern PGresult *link_describe(Link *link, const char *sql);
 extern int link_copy_data(Link *link, char **data);
 extern bool link_try_send(Link *link, const char *sql);
+extern bool link_try_flush(Link *link);
+extern bool link_try_next_result(Link *link, PGresult **result);
 extern bool link_try_drain(Link *link);
+extern void link_report_result(Link *link);
 extern void link_check_result(Link *link);
 extern void link_report_failure(Link *link) __attribute__((noreturn));
 extern void link_forward_notice(void *link, const PGresult *notice);
 
 /* cancel.c */
 extern bool link_cancel(Link *link);
+
+/* pipeline.c */
+extern Link *pipeline_open(const char *name, int lane, int patience);
+extern void pipeline_send(Link *link, const char *sql, const char *argument, int length);
+extern bool pipeline_has_answer(Link *link);
+extern bytea *pipeline_answer(Link *link);
+extern void pipeline_close(Link *link);
 
 /* poll.c */
 extern bool link_poll_start(Link *link, const char *sql);
@@ -84,6 +99,7 @@ extern void link_poll_cancel(Link *link);
 
 /* transaction.c */
 extern Link *link_open(const char *name, const char *greeting);
+extern void link_check_global_name(Link *link);
 extern void link_borrow_snapshot(Link *link);
 extern void link_return_snapshot(Link *link);
 extern void link_after_commit(Link *link, const char *sql);

@@ -95,8 +95,8 @@ reset_link(Link *link)
 	link->lost = false;
 }
 
-static void
-check_global_name(Link *link)
+void
+link_check_global_name(Link *link)
 {
 	PGresult *result = link_run(link, "SELECT repl.site_name()");
 	char *site = pstrdup(PQntuples(result) == 1 ? PQgetvalue(result, 0, 0) : "");
@@ -124,7 +124,7 @@ begin_transaction(Link *link, const char *greeting)
 	}
 	if (link->conn == NULL)
 	{
-		link_connect(link);
+		link_connect(link, 0);
 		link_start_deadline(link, link->timeout);
 		catch_up(link, "", greeting);
 	}
@@ -157,7 +157,7 @@ link_open(const char *name, const char *greeting)
 		begin_transaction(link, link_global_names ? NULL : greeting);
 		if (!link_global_names)
 			return link;
-		check_global_name(link);
+		link_check_global_name(link);
 	}
 	else if (link->busy)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),

@@ -15,6 +15,7 @@
 #include "base/site.h"
 #include "change/layout.h"
 #include "log/buffer.h"
+#include "log/queue_rows.h"
 #include "log/wakeup.h"
 
 #define FLUSH_THRESHOLD (128 * 1024)
@@ -23,6 +24,7 @@ struct LogStream
 {
 	Log log;
 	int64 history;
+	QueueWriter *queue; /* if the log is a queue; the layout is then a heading */
 	uint64 last_flush;
 	List *commit_views;
 	bool has_news; /* for them */
@@ -109,6 +111,7 @@ buffer_stream(const Log *log, int64 history, const StringInfoData *layout, const
 
 	stream->log = *log;
 	stream->history = history;
+	stream->queue = OidIsValid(log->master) ? NULL : queue_writer(log, history);
 	stream->commit_views = list_concat_unique_oid(stream->commit_views, commit_views);
 	MemoryContextSwitchTo(caller);
 	return stream;
@@ -207,7 +210,8 @@ static void
 write_log_row(const Log *log, int64 history, LogRowKind kind, int32 changes)
 {
 	SET_VARSIZE(log_row.data, log_row.len);
-	log_append(log, history, parts_written++, kind, changes, (bytea *) log_row.data);
+	log_append(log, history, InvalidXLogRecPtr, parts_written++, kind, changes,
+			   (bytea *) log_row.data);
 }
 
 /* Writes one log row of the stream's records from "offset" on; returns where it stopped. */
@@ -239,27 +243,60 @@ write_records(const LogStream *stream, int offset)
 	return offset;
 }
 
-void
-buffer_flush(void)
+static void
+flush_records(bool committing)
 {
 	static uint64 flushes;
 
-	if (flushed == records.len)
-		return;
 	note_savepoint();
 	flushes++;
+	queue_writers_begin();
 	for (int first = flushed; first < records.len; first = next_offset(first))
 	{
-		LogStream *stream = header_at(first).stream;
+		RecordHeader header = header_at(first);
+		LogStream *stream = header.stream;
 
-		if (stream->last_flush == flushes)
-			continue;
+		if (stream->queue)
+			queue_writer_add(
+				stream->queue, byte_reader(stream->layout, stream->layout_length),
+				byte_reader(records.data + first + sizeof(RecordHeader), header.length),
+				&parts_written);
+		else if (stream->last_flush != flushes)
+			for (int offset = first; offset < records.len;)
+				offset = write_records(stream, offset);
 		stream->last_flush = flushes;
-		for (int offset = first; offset < records.len;)
-			offset = write_records(stream, offset);
 	}
+	queue_writers_finish(committing, &parts_written);
 	flushed = records.len;
 	discard_flushed();
+}
+
+void
+buffer_flush(void)
+{
+	if (flushed < records.len)
+		flush_records(false);
+}
+
+/* A stamp past those of all changes so far, and before those of the next command. */
+uint64
+buffer_stamp_after_all(void)
+{
+	return 2 * (uint64) GetCurrentCommandId(true) + 2;
+}
+
+/* For a record that no trigger makes. */
+void
+buffer_enqueue(const Log *queue, const Heading *heading, uint64 stamp, ByteReader body)
+{
+	ByteReader bytes = heading_encode(heading);
+	StringInfoData layout = {unconstify(char *, bytes.at), bytes_length(bytes)};
+	StringInfo out =
+		buffer_start_record(buffer_stream(queue, site_history(), &layout, NIL), CHANGE_INSERT);
+
+	write_number(out, stamp);
+	write_bytes(out, body.at, bytes_length(body));
+	buffer_end_record();
 }
 
 /* False if this transaction has had nothing for the log. */
@@ -324,8 +361,8 @@ log_mark_gap(const Log *log, AttrNumber column, const char *reason)
 void
 buffer_at_xact(XactEvent event)
 {
-	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
-		buffer_flush();
+	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) && streams != NIL)
+		flush_records(true);
 	else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_PREPARE || event == XACT_EVENT_ABORT)
 	{
 		if (event == XACT_EVENT_COMMIT && parts_written > 0)
@@ -335,6 +372,7 @@ buffer_at_xact(XactEvent event)
 		flushed = 0;
 		savepoint = NULL;
 		streams = NIL;
+		queue_writers_forget();
 		parts_written = 0;
 		buffer_generation++;
 	}

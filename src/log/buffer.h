@@ -7,7 +7,7 @@
 
 #include "access/xact.h"
 
-#include "change/change.h"
+#include "change/record.h"
 #include "log/storage.h"
 
 /* A log and a layout; valid until the transaction ends. */
@@ -20,6 +20,8 @@ extern LogStream *buffer_stream(const Log *log, int64 history, const StringInfoD
 								const List *commit_views);
 extern StringInfo buffer_start_record(LogStream *stream, ChangeKind kind);
 extern void buffer_end_record(void);
+extern void buffer_enqueue(const Log *queue, const Heading *heading, uint64 stamp, ByteReader body);
+extern uint64 buffer_stamp_after_all(void);
 extern void buffer_flush(void);
 extern bool buffer_has_used(const Log *log);
 extern bool buffer_has_records(const Log *log);

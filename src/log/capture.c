@@ -11,7 +11,6 @@
 
 #include "access/htup_details.h"
 #include "access/tableam.h"
-#include "catalog/partition.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
@@ -29,38 +28,10 @@
 #include "change/layout.h"
 #include "log/buffer.h"
 #include "log/capture.h"
+#include "log/captured.h"
 #include "log/definition.h"
 
 PG_FUNCTION_INFO_V1(repl_capture);
-
-typedef struct CapturedColumn
-{
-	int index; /* in the slots of the table or partition that fires */
-	bool pinned;
-	bool changed; /* in the update at hand */
-	Codec codec;
-} CapturedColumn;
-
-/* What one trigger records. */
-typedef struct Capture
-{
-	Oid trigger;
-	bool valid;
-	uint64 only_generation; /* if not 0, valid in that transaction alone */
-	bool has_row_types;		/* whose changes we are not told about by name */
-	MemoryContext context;
-	Oid relid;
-	Log log;
-	bool recording;
-	List *commit_views;
-	int64 history;
-	int width;
-	int columns_read;
-	CapturedColumn *columns;
-	StringInfoData layout;
-	LogStream *stream;
-	uint64 stream_generation;
-} Capture;
 
 static HTAB *captures;
 static Capture *latest; /* the one last looked up */
@@ -84,18 +55,14 @@ invalidate_captures(Datum unused, Oid relid)
 static bool
 find_log(Relation rel, const Trigger *trigger, Log *log)
 {
-	Oid relid = RelationGetRelid(rel);
-
-	if (!log_by_id(triggers_id_from_name(&capture_triggers, trigger->tgname), log))
-		return false;
-	return log->master == relid || (rel->rd_rel->relispartition &&
-									list_member_oid(get_partition_ancestors(relid), log->master));
+	return log_by_id(triggers_id_from_name(&capture_triggers, trigger->tgname), log) &&
+		   table_is_within(RelationGetRelid(rel), log->master);
 }
 
 static void
 add_column(Capture *capture, Layout *layout, Relation rel, AttrNumber master_column, bool pinned)
 {
-	char *name = get_attname(capture->log.master, master_column, true);
+	char *name = get_attname(capture->root, master_column, true);
 	AttrNumber attnum = name ? get_attnum(capture->relid, name) : InvalidAttrNumber;
 	CapturedColumn *column = &capture->columns[capture->width];
 	Form_pg_attribute attribute;
@@ -138,6 +105,7 @@ build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 {
 	MemoryContext context = capture->context;
 	MemoryContext caller;
+	int32 member = triggers_id_from_name(&member_triggers, trigger->tgname);
 	LogDemand demand = {0};
 	Layout *layout;
 	int attnum = -1;
@@ -147,8 +115,13 @@ build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 	MemoryContextReset(context);
 	*capture =
 		(Capture){.trigger = trigger->tgoid, .context = context, .relid = RelationGetRelid(rel)};
-	if (find_log(rel, trigger, &capture->log))
+	if (member != 0)
+		demand = enqueue_find_demand(capture, member);
+	else if (find_log(rel, trigger, &capture->log))
+	{
 		demand = log_demand(capture->log.id);
+		capture->root = capture->log.master;
+	}
 	if (demand.restored && demand.readers == NIL && lacks_statement_trigger(rel, trigger))
 		demand = (LogDemand){0};
 
@@ -157,18 +130,21 @@ build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 	capture->recording = demand_exists(&demand);
 	capture->history = site_history();
 	if (capture->recording)
-		demand.wanted = bms_intersect(
-			demand.wanted, bms_add_range(NULL, 1, number_of_columns(capture->log.master)));
+		demand.wanted =
+			bms_intersect(demand.wanted, bms_add_range(NULL, 1, number_of_columns(capture->root)));
 	layout = layout_create(bms_num_members(demand.wanted), GetDatabaseEncoding());
 
 	caller = MemoryContextSwitchTo(context);
 	capture->commit_views = list_copy(demand.commit_views);
-	capture->columns = palloc(bms_num_members(demand.wanted) * sizeof(CapturedColumn));
+	capture->columns = palloc0(bms_num_members(demand.wanted) * sizeof(CapturedColumn));
 	while ((attnum = bms_next_member(demand.wanted, attnum)) >= 0)
 		add_column(capture, layout, rel, (AttrNumber) attnum, bms_is_member(attnum, demand.pinned));
 	initStringInfo(&capture->layout);
-	layout_write(&capture->layout, layout);
 	MemoryContextSwitchTo(caller);
+	if (capture->member.id != 0)
+		enqueue_describe(capture, layout);
+	else
+		layout_write(&capture->layout, layout);
 }
 
 /* Among them are those of dropped tables. */
@@ -243,7 +219,7 @@ get_capture(Relation rel, const Trigger *trigger)
 }
 
 /* Only a later command can touch the key of a row that this command removed. */
-static uint64
+uint64
 old_row_stamp(TupleTableSlot *slot)
 {
 	HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
@@ -256,7 +232,7 @@ old_row_stamp(TupleTableSlot *slot)
  * will not do.  The row came just before the command that has superseded it or,
  * if none has, after everything so far.
  */
-static uint64
+uint64
 new_row_stamp(TupleTableSlot *slot, bool just_now)
 {
 	uint64 stamp = 2 * (uint64) GetCurrentCommandId(false) + 1;
@@ -299,14 +275,25 @@ find_changes(Capture *capture, const TupleTableSlot *old, const TupleTableSlot *
 	return any;
 }
 
-static inline void
-write_column(StringInfo out, CapturedColumn *column, const TupleTableSlot *slot, bool present)
+LogStream *
+capture_stream(Capture *capture)
 {
-	if (present)
-		codec_encode(&column->codec, out, slot->tts_values[column->index],
-					 slot->tts_isnull[column->index]);
-	else
-		write_field_length(out, FIELD_ABSENT);
+	if (capture->stream_generation != buffer_generation)
+		capture->stream =
+			buffer_stream(&capture->log, capture->history, &capture->layout, capture->commit_views);
+	capture->stream_generation = buffer_generation;
+	return capture->stream;
+}
+
+/* Raises an error if the table's group is suspended. */
+static bool
+is_to_record(const Capture *capture)
+{
+	if (capture->member.id != 0 && members_are_muted)
+		return false;
+	if (capture->suspended)
+		refuse_if_suspended(true, capture->member.group);
+	return capture->recording;
 }
 
 static void
@@ -322,12 +309,13 @@ record_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new, bool j
 		slot_getsomeattrs(new, capture->columns_read);
 	if (old && new && !find_changes(capture, old, new, &pinned_changed))
 		return;
+	if (capture->member.id != 0)
+	{
+		enqueue_change(capture, old, new, pinned_changed, just_now);
+		return;
+	}
 
-	if (capture->stream_generation != buffer_generation)
-		capture->stream =
-			buffer_stream(&capture->log, capture->history, &capture->layout, capture->commit_views);
-	capture->stream_generation = buffer_generation;
-	out = buffer_start_record(capture->stream, kind);
+	out = buffer_start_record(capture_stream(capture), kind);
 	write_number(out, old ? old_row_stamp(old) : 0);
 	write_number(out, new ? new_row_stamp(new, just_now) : 0);
 	write_byte(out, kind);
@@ -354,7 +342,7 @@ capture_row(Relation rel, const Trigger *trigger, TupleTableSlot *old, TupleTabl
 	if (rel->rd_tableam != GetHeapamTableAmRoutine())
 		return;
 	capture = get_capture(rel, trigger);
-	if (capture->recording)
+	if (is_to_record(capture))
 		record_change(capture, old, new, just_now);
 }
 
@@ -367,6 +355,14 @@ record_truncation(const TriggerData *trigger)
 {
 	Log log;
 
+	if (triggers_id_from_name(&member_triggers, trigger->tg_trigger->tgname) != 0)
+	{
+		Capture *capture = get_capture(trigger->tg_relation, trigger->tg_trigger);
+
+		if (is_to_record(capture) && trigger->tg_relation->rd_rel->relkind == RELKIND_RELATION)
+			enqueue_all_as_deleted(capture, trigger->tg_relation);
+		return;
+	}
 	if (!find_log(trigger->tg_relation, trigger->tg_trigger, &log))
 		return;
 	if (RelationGetRelid(trigger->tg_relation) != log.master)

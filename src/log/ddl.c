@@ -99,7 +99,8 @@ remove_orphaned_logs(void)
 	ListCell *cell;
 
 	foreach(cell, catalog_query("SELECT id FROM repl.log_data l"
-								" WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = l.master)",
+								" WHERE master IS NOT NULL"
+								" AND NOT EXISTS (SELECT FROM pg_class WHERE oid = l.master)",
 								""))
 		log_remove(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value));
 }

@@ -94,6 +94,19 @@ log_table_obstacle(Oid master)
 	return NULL;
 }
 
+/* With InvalidOid, a queue of deferred transactions.  Returns its ID. */
+int32
+log_create(Oid master)
+{
+	int32 id = DatumGetInt32(
+		catalog_row("INSERT INTO repl.log_data (master) VALUES (nullif($1, 0)) RETURNING id", "o",
+					master)[0]
+			.value);
+
+	log_storage_create(id);
+	return id;
+}
+
 /* Creates the table's log, or mends its triggers. */
 void
 log_ensure(Oid master)
@@ -110,13 +123,7 @@ log_ensure(Oid master)
 				errdetail("%s.", obstacle),
 				errhint("Views on it can be refreshed by method \"complete\"."));
 	if (!log_find(master, &log))
-	{
-		log.id =
-			DatumGetInt32(catalog_row("INSERT INTO repl.log_data (master) VALUES ($1) RETURNING id",
-									  "o", master)[0]
-							  .value);
-		log_storage_create(log.id);
-	}
+		log.id = log_create(master);
 	triggers_install(&capture_triggers, log.id, master);
 }
 

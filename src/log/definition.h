@@ -13,6 +13,7 @@ extern const TriggerFamily capture_triggers;
 extern bool log_find(Oid master, Log *log);
 extern Log log_lookup(Oid master);
 extern char *log_table_obstacle(Oid master);
+extern int32 log_create(Oid master);
 extern void log_ensure(Oid master);
 extern void log_remove(int32 id);
 

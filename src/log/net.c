@@ -59,9 +59,7 @@ moment_precedes(const Moment *a, const Moment *b)
 static void
 complete_new_row(Change *change, int width)
 {
-	for (int i = 0; i < width; i++)
-		if (change->new_row[i].length == FIELD_ABSENT)
-			change->new_row[i] = change->old_row[i];
+	complete_image(change->new_row, change->old_row, width);
 }
 
 static void

@@ -37,7 +37,7 @@ sample_row(const LogRow *row, void *argument)
 
 	sample->changes += row->changes;
 	sample->bytes += (double) toast_datum_size(row->data) + LOG_ROW_OVERHEAD;
-	sample->first_block = Min(sample->first_block, row->block);
+	sample->first_block = Min(sample->first_block, ItemPointerGetBlockNumber(&row->tid));
 	return ++sample->rows < SAMPLED_LOG_ROWS;
 }
 
@@ -74,7 +74,8 @@ drop_overdue_readers(const Log *log)
 	bool dropped = false;
 	ListCell *cell;
 
-	if (max_log_kilobytes < 0 || pages * BLCKSZ <= 1024.0 * max_log_kilobytes)
+	if (max_log_kilobytes < 0 || !OidIsValid(log->master) ||
+		pages * BLCKSZ <= 1024.0 * max_log_kilobytes)
 		return false;
 
 	/* From statistics, since dead rows are no reason to keep changes. */

@@ -33,7 +33,7 @@ widen_xid(TransactionId xid, FullTransactionId next)
 	return U64FromFullTransactionId(next) - (uint32) (XidFromFullTransactionId(next) - xid);
 }
 
-static Position
+Position
 position_of_snapshot(Snapshot snapshot)
 {
 	FullTransactionId next = ReadNextFullTransactionId();
@@ -71,7 +71,7 @@ position_of_committer(const Position *earlier, int32 own_parts)
 Position *
 position_from_row(CatalogRow columns)
 {
-	Position *position = palloc(sizeof(Position));
+	Position *position = palloc0(sizeof(Position));
 	ArrayType *running = DatumGetArrayTypeP(columns[1].value);
 
 	position->next_xid = DatumGetUInt64(columns[0].value);
@@ -80,6 +80,16 @@ position_from_row(CatalogRow columns)
 	position->own_xid = DatumGetUInt64(columns[2].value);
 	position->own_parts = DatumGetInt32(columns[3].value);
 	return position->next_xid == ALL_COMMITTED ? position_of_committer(position, 0) : position;
+}
+
+/* The columns start with a history. */
+Position *
+position_in_history_from_row(CatalogRow columns)
+{
+	Position *position = position_from_row(&columns[1]);
+
+	position->history = DatumGetInt64(columns[0].value);
+	return position;
 }
 
 bool
@@ -107,8 +117,8 @@ snapshot_reaches(Snapshot snapshot, const Position *position)
 	return true;
 }
 
-static Datum
-running_array(const Position *position)
+Datum
+position_running_array(const Position *position)
 {
 	return PointerGetDatum(construct_array((Datum *) position->running, position->nrunning, XID8OID,
 										   sizeof(uint64), true, TYPALIGN_DOUBLE));
@@ -128,7 +138,7 @@ position_issue(int32 reader, Snapshot snapshot, const bytea *memo, const pg_uuid
 	Position position = snapshot ? position_of_snapshot(snapshot)
 								 : *position_of_committer(NULL, buffer_parts_written());
 	NullableDatum values[] = {
-		{UInt64GetDatum(position.next_xid)},   {running_array(&position)},
+		{UInt64GetDatum(position.next_xid)},   {position_running_array(&position)},
 		{UInt64GetDatum(position.own_xid)},	   {Int32GetDatum(position.own_parts)},
 		{PointerGetDatum(memo), memo == NULL}, {TimestampTzGetDatum(GetCurrentTimestamp())}};
 

@@ -20,6 +20,7 @@ typedef struct Position
 	int nrunning;
 	uint64 own_xid;	 /* the reader's own transaction, or 0 */
 	int32 own_parts; /* how many of its log rows are seen */
+	int64 history;	 /* that those are of; 0 for the present one */
 } Position;
 
 /* What position_from_row expects, selected from repl.position_data p. */
@@ -33,6 +34,9 @@ tokens_equal(const pg_uuid_t *a, const pg_uuid_t *b)
 }
 
 extern Position *position_from_row(CatalogRow columns);
+extern Position *position_in_history_from_row(CatalogRow columns);
+extern Position position_of_snapshot(Snapshot snapshot);
+extern Datum position_running_array(const Position *position);
 extern Position *position_of_committer(const Position *earlier, int32 own_parts);
 extern bool position_sees(const Position *position, uint64 xid, int32 part);
 extern bool snapshot_reaches(Snapshot snapshot, const Position *position);

@@ -80,6 +80,12 @@ purge_if_worthwhile(const Log *log)
 			purge_at_commit(log->id, false);
 }
 
+static List *
+all_positions(const Log *log, Snapshot snapshot)
+{
+	return OidIsValid(log->master) ? log_positions(log->id, 0, snapshot) : queue_positions(log->id);
+}
+
 static bool
 stop_at_first(const LogRow *row, void *unused)
 {
@@ -91,8 +97,8 @@ static bool
 segment_is_consumed(const Log *log, int segment)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	bool consumed = segment_scan(log->segments[segment], log_positions(log->id, 0, snapshot),
-								 snapshot, stop_at_first, NULL);
+	bool consumed = segment_scan(log->segments[segment], all_positions(log, snapshot), snapshot,
+								 stop_at_first, NULL);
 
 	UnregisterSnapshot(snapshot);
 	return consumed;
@@ -147,7 +153,7 @@ delete_consumed(const Log *log, int segment)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 
-	segment_delete_seen(log->segments[segment], log_positions(log->id, 0, snapshot), snapshot);
+	segment_delete_seen(log->segments[segment], all_positions(log, snapshot), snapshot);
 	UnregisterSnapshot(snapshot);
 }
 

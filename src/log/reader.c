@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/array.h"
@@ -32,12 +31,7 @@ PG_FUNCTION_INFO_V1(repl_pending_changes);
 static bool
 lock_name(const char *name, LOCKMODE mode, bool wait)
 {
-	uint64 hash = hash_bytes_extended((const unsigned char *) name, (int) strlen(name), 0);
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relation("reader_data"), (uint32) hash,
-					   (uint16) (hash >> 32));
-	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
+	return lock_name_in("reader_data", name, mode, wait);
 }
 
 /*
@@ -95,7 +89,7 @@ reader_claim_latest(const Reader *reader)
 }
 
 /* Unlike an ordinary invalidation, this one does not wait for our commit. */
-static void
+void
 signal_writers_now(const Log *log)
 {
 	SharedInvalidationMessage message = {.rc = {.id = SHAREDINVALRELCACHE_ID,
@@ -119,7 +113,7 @@ is_vacuum(VirtualTransactionId holder)
 
 /* Waits for the transactions, prepared ones too, that are writing now.  It hinders only their DDL.
  */
-static void
+void
 wait_for_writers(Oid master)
 {
 	ListCell *cell;

@@ -39,6 +39,8 @@ typedef struct Reader
 extern Reader reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *token);
 extern void reader_register(Reader *reader, const ReaderName *name, const char *signature,
 							const List *needs, const pg_uuid_t *token);
+extern void signal_writers_now(const Log *log);
+extern void wait_for_writers(Oid master);
 extern bool reader_claim_latest(const Reader *reader);
 extern void reader_confirm(const char *name, const pg_uuid_t *token);
 extern bool reader_drop(const char *name);

@@ -20,6 +20,7 @@
 #include "base/catalog.h"
 #include "log/capture.h"
 #include "log/definition.h"
+#include "log/member.h"
 
 #define MANY_ROWS 10
 
@@ -49,7 +50,8 @@ is_capture_trigger(const Trigger *trigger)
 {
 	return TRIGGER_FOR_ROW(trigger->tgtype) && TRIGGER_FOR_AFTER(trigger->tgtype) &&
 		   trigger->tgqual == NULL &&
-		   triggers_id_from_name(&capture_triggers, trigger->tgname) != 0 &&
+		   (triggers_id_from_name(&capture_triggers, trigger->tgname) != 0 ||
+			triggers_id_from_name(&member_triggers, trigger->tgname) != 0) &&
 		   (capture_is_known(trigger->tgoid) ||
 			trigger->tgfoid == catalog_function(capture_triggers.function));
 }

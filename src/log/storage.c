@@ -15,7 +15,6 @@
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
-#include "utils/array.h"
 #include "utils/fmgroids.h"
 #include "utils/pg_lsn.h"
 #include "utils/snapmgr.h"
@@ -50,19 +49,6 @@ enum
 	ROW_WIDTH
 };
 
-/* Column numbers in repl.log_data, repl.reader_log_data and repl.commit_data. */
-#define Anum_log_id 1
-#define Anum_log_master 2
-#define Anum_log_active_segment 3
-#define Anum_reader_log_reader 1
-#define Anum_reader_log_log 2
-#define Anum_reader_log_wanted 3
-#define Anum_reader_log_pinned 4
-#define Anum_reader_log_at_commit 5
-#define Anum_commit_log 1
-#define Anum_commit_mview 2
-#define Anum_commit_history 3
-
 typedef struct SegmentScan
 {
 	const List *positions;
@@ -75,7 +61,7 @@ typedef struct SegmentScan
 	void *argument;
 } SegmentScan;
 
-static char *
+char *
 segment_name(int32 id, int segment)
 {
 	return psprintf("log_%d_%d", id, segment);
@@ -106,117 +92,6 @@ log_storage_drop(int32 id)
 			catalog_command("DROP TABLE repl.%s", segment_name(id, i));
 }
 
-static SysScanDesc
-scan_catalog(Relation rel, AttrNumber column, int32 value, Snapshot snapshot)
-{
-	ScanKeyData key;
-
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(value));
-	return systable_beginscan(rel,
-							  catalog_relation(psprintf("%s_pkey", RelationGetRelationName(rel))),
-							  true, snapshot, 1, &key);
-}
-
-static Datum
-catalog_column(Relation rel, HeapTuple tuple, AttrNumber column)
-{
-	bool isnull;
-
-	return heap_getattr(tuple, column, RelationGetDescr(rel), &isnull);
-}
-
-/* Whether there is such a log now.  pg_restore --clean drops its tables first. */
-bool
-log_by_id(int32 id, Log *log)
-{
-	Relation rel = table_open(catalog_relation("log_data"), AccessShareLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	SysScanDesc scan = scan_catalog(rel, Anum_log_id, id, snapshot);
-	HeapTuple tuple = systable_getnext(scan);
-	bool found = tuple != NULL;
-
-	if (found)
-	{
-		log->id = id;
-		log->master = DatumGetObjectId(catalog_column(rel, tuple, Anum_log_master));
-		log->active = DatumGetInt32(catalog_column(rel, tuple, Anum_log_active_segment)) != 0;
-		for (int i = 0; i < LOG_SEGMENTS; i++)
-		{
-			log->segments[i] = catalog_find_relation(segment_name(id, i));
-			found &= OidIsValid(log->segments[i]);
-		}
-	}
-	systable_endscan(scan);
-	UnregisterSnapshot(snapshot);
-	table_close(rel, AccessShareLock);
-	return found;
-}
-
-static Bitmapset *
-add_columns(Bitmapset *columns, Datum datum)
-{
-	ArrayType *array = DatumGetArrayTypeP(datum);
-	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
-
-	for (int i = 0; i < count; i++)
-		columns = bms_add_member(columns, ((int32 *) ARR_DATA_PTR(array))[i]);
-	return columns;
-}
-
-/* We do not know which columns such a view needs until it is a reader. */
-static void
-add_commit_views(LogDemand *demand, int32 id, int that_are_readers)
-{
-	Relation rel = table_open(catalog_relation("commit_data"), AccessShareLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	SysScanDesc scan = scan_catalog(rel, Anum_commit_log, id, snapshot);
-	HeapTuple tuple;
-
-	while ((tuple = systable_getnext(scan)) != NULL)
-	{
-		demand->commit_views = lappend_oid(
-			demand->commit_views, DatumGetObjectId(catalog_column(rel, tuple, Anum_commit_mview)));
-		demand->restored |=
-			DatumGetInt64(catalog_column(rel, tuple, Anum_commit_history)) != site_history();
-	}
-	systable_endscan(scan);
-	UnregisterSnapshot(snapshot);
-	table_close(rel, AccessShareLock);
-	if (list_length(demand->commit_views) > that_are_readers)
-		demand->wanted = demand->pinned = bms_add_range(NULL, 1, MaxHeapAttributeNumber);
-}
-
-/* Counts in readers that are still being added or removed. */
-LogDemand
-log_demand(int32 id)
-{
-	Relation rel = table_open(catalog_relation("reader_log_data"), AccessShareLock);
-	LogDemand demand = {0};
-	int at_commit = 0;
-	SnapshotData dirty;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	InitDirtySnapshot(dirty);
-	scan = scan_catalog(rel, Anum_reader_log_log, id, &dirty);
-	while ((tuple = systable_getnext(scan)) != NULL)
-	{
-		demand.tentative |= TransactionIdIsValid(dirty.xmin);
-		demand.readers = lappend_int(
-			demand.readers, DatumGetInt32(catalog_column(rel, tuple, Anum_reader_log_reader)));
-		demand.wanted =
-			add_columns(demand.wanted, catalog_column(rel, tuple, Anum_reader_log_wanted));
-		demand.pinned =
-			add_columns(demand.pinned, catalog_column(rel, tuple, Anum_reader_log_pinned));
-		at_commit += DatumGetBool(catalog_column(rel, tuple, Anum_reader_log_at_commit)) &&
-					 !TransactionIdIsValid(dirty.xmin) && !TransactionIdIsValid(dirty.xmax);
-	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-	add_commit_views(&demand, id, at_commit);
-	return demand;
-}
-
 /* Invalidating this relation makes writers look at the log and its demand again. */
 Oid
 log_signal_relation(const Log *log)
@@ -242,8 +117,8 @@ open_for_writing(const Log *log)
 }
 
 /* Writing a byte twice, to the log and to WAL, costs more than LZ4 does, but less than pglz. */
-static bytea *
-compress(bytea *data)
+bytea *
+log_compress(bytea *data)
 {
 #ifdef USE_LZ4
 	if (VARSIZE(data) >= LEAST_COMPRESSED_BYTES)
@@ -282,13 +157,14 @@ index_log_row(Relation rel, ItemPointer tid, Datum xid)
 /*
  * We still hold the locks on the rows that these changes touched.  Whoever
  * changes one of them next does so after our commit record, and so draws a
- * later LSN.
+ * later LSN.  With InvalidXLogRecPtr it is drawn here.
  */
 void
-log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 changes, bytea *data)
+log_append(const Log *log, int64 history, XLogRecPtr lsn, int32 part, LogRowKind kind,
+		   int32 changes, bytea *data)
 {
 	Relation rel = open_for_writing(log);
-	bytea *stored = compress(data);
+	bytea *stored = log_compress(data);
 	bool toasted = VARSIZE(stored) > LOG_ROW_CAPACITY;
 	bool needs_snapshot = toasted || SERVER_ASSERTS_SNAPSHOT;
 	bool nulls[ROW_WIDTH] = {0};
@@ -299,7 +175,7 @@ log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 cha
 		return;
 	values[ROW_XID] = UInt64GetDatum(U64FromFullTransactionId(GetTopFullTransactionId()));
 	values[ROW_HISTORY] = Int64GetDatum(history);
-	values[ROW_LSN] = LSNGetDatum(GetXLogInsertRecPtr());
+	values[ROW_LSN] = LSNGetDatum(XLogRecPtrIsInvalid(lsn) ? GetXLogInsertRecPtr() : lsn);
 	values[ROW_PART] = Int32GetDatum(part);
 	values[ROW_CHANGES] = Int32GetDatum(changes);
 	values[ROW_KIND] = CharGetDatum((char) kind);
@@ -321,48 +197,54 @@ log_append(const Log *log, int64 history, int32 part, LogRowKind kind, int32 cha
 	table_close(rel, NoLock);
 }
 
-/* Whether some position has yet to see the log row in the slot. */
-static bool
-is_unseen(TupleTableSlot *slot, int64 history, const List *positions)
+LogRow
+log_row_in(TupleTableSlot *slot)
 {
-	ListCell *cell;
+	const Datum *values = slot->tts_values;
 
 	slot_getallattrs(slot);
 	if (memchr(slot->tts_isnull, true, ROW_WIDTH))
 		report_damaged_data("A log row has a null column.");
-	if (DatumGetInt64(slot->tts_values[ROW_HISTORY]) != history)
-		return false;
-	foreach(cell, positions)
-		if (!position_sees(lfirst(cell), DatumGetUInt64(slot->tts_values[ROW_XID]),
-						   DatumGetInt32(slot->tts_values[ROW_PART])))
-			return true;
-	return false;
-}
-
-static LogRow
-log_row_in(const TupleTableSlot *slot)
-{
-	const Datum *values = slot->tts_values;
-
 	return (LogRow){.order = {DatumGetLSN(values[ROW_LSN]),
 							  (TransactionId) DatumGetUInt64(values[ROW_XID]),
 							  DatumGetInt32(values[ROW_PART])},
 					.kind = DatumGetChar(values[ROW_KIND]),
 					.changes = DatumGetInt32(values[ROW_CHANGES]),
 					.data = values[ROW_DATA],
-					.block = ItemPointerGetBlockNumber(&slot->tts_tid)};
+					.history = DatumGetInt64(values[ROW_HISTORY]),
+					.xid = DatumGetUInt64(values[ROW_XID]),
+					.segment = slot->tts_tableOid,
+					.tid = slot->tts_tid};
+}
+
+/*
+ * Whether some position has yet to see the row.  One of the present history needs nothing
+ * of another; one of an earlier history needs all of the later ones.
+ */
+static bool
+is_unseen(const LogRow *row, int64 present, const List *positions)
+{
+	ListCell *cell;
+
+	foreach(cell, positions)
+	{
+		const Position *position = lfirst(cell);
+		int64 history = position->history != 0 ? position->history : present;
+
+		if (row->history == history ? !position_sees(position, row->xid, row->order.part)
+									: history != present && row->history > history)
+			return true;
+	}
+	return false;
 }
 
 static bool
 visit_if_unseen(const SegmentScan *scan)
 {
-	LogRow row;
+	LogRow row = log_row_in(scan->slot);
 
 	CHECK_FOR_INTERRUPTS();
-	if (!is_unseen(scan->slot, scan->history, scan->positions))
-		return true;
-	row = log_row_in(scan->slot);
-	return scan->visit(&row, scan->argument);
+	return !is_unseen(&row, scan->history, scan->positions) || scan->visit(&row, scan->argument);
 }
 
 static IndexScanDesc
@@ -419,8 +301,12 @@ visit_unseen(const SegmentScan *scan)
 
 	foreach(cell, scan->positions)
 	{
-		next_xid = Min(next_xid, ((Position *) lfirst(cell))->next_xid);
-		count += ((Position *) lfirst(cell))->nrunning;
+		const Position *position = lfirst(cell);
+
+		if (position->history != 0 && position->history != scan->history)
+			return visit_whole_segment(scan);
+		next_xid = Min(next_xid, position->next_xid);
+		count += position->nrunning;
 	}
 	if (much_of_segment_follows(scan, next_xid))
 		return visit_whole_segment(scan);
@@ -443,6 +329,36 @@ visit_unseen(const SegmentScan *scan)
 	return visit_transactions(scan, next_xid, true);
 }
 
+static SegmentScan
+begin_scan(Oid segment, const List *positions, Snapshot snapshot, LogVisitor visit, void *argument)
+{
+	Relation rel = table_open(segment, AccessShareLock);
+	Relation index = index_open(catalog_relation(psprintf("%s_xid", RelationGetRelationName(rel))),
+								AccessShareLock);
+
+	return (SegmentScan){.positions = positions,
+						 .history = site_history(),
+						 .rel = rel,
+						 .snapshot = snapshot,
+						 .index_scan = index_beginscan(rel, index, snapshot, NULL, 1, 0),
+						 .slot = table_slot_create(rel, NULL),
+						 .visit = visit,
+						 .argument = argument};
+}
+
+static void
+end_scan(const SegmentScan *scan)
+{
+	Relation index = scan->index_scan->indexRelation;
+
+	index_endscan(scan->index_scan);
+	ExecDropSingleTupleTableSlot(scan->slot);
+
+	/* Positions, not locks, keep a purge from taking what is needed. */
+	index_close(index, AccessShareLock);
+	table_close(scan->rel, AccessShareLock);
+}
+
 /*
  * Visits the rows that the snapshot sees and some position does not, in no
  * particular order.  Returns whether it got to the end.
@@ -451,26 +367,24 @@ bool
 segment_scan(Oid segment, const List *positions, Snapshot snapshot, LogVisitor visit,
 			 void *argument)
 {
-	Relation rel = table_open(segment, AccessShareLock);
-	Relation index = index_open(catalog_relation(psprintf("%s_xid", RelationGetRelationName(rel))),
-								AccessShareLock);
-	SegmentScan scan = {.positions = positions,
-						.history = site_history(),
-						.rel = rel,
-						.snapshot = snapshot,
-						.index_scan = index_beginscan(rel, index, snapshot, NULL, 1, 0),
-						.slot = table_slot_create(rel, NULL),
-						.visit = visit,
-						.argument = argument};
+	SegmentScan scan = begin_scan(segment, positions, snapshot, visit, argument);
 	bool finished = visit_unseen(&scan);
 
-	index_endscan(scan.index_scan);
-	ExecDropSingleTupleTableSlot(scan.slot);
-
-	/* Positions, not locks, keep a purge from taking what is needed. */
-	index_close(index, AccessShareLock);
-	table_close(rel, AccessShareLock);
+	end_scan(&scan);
 	return finished;
+}
+
+/* Visits one transaction's rows. */
+void
+segment_scan_transaction(Oid segment, int64 history, uint64 xid, Snapshot snapshot,
+						 LogVisitor visit, void *argument)
+{
+	Position start = {0};
+	SegmentScan scan = begin_scan(segment, list_make1(&start), snapshot, visit, argument);
+
+	scan.history = history;
+	(void) visit_transactions(&scan, xid, false);
+	end_scan(&scan);
 }
 
 /* The same for both segments, the older first. */
@@ -493,8 +407,12 @@ segment_delete_seen(Oid segment, const List *positions, Snapshot snapshot)
 	int64 history = site_history();
 
 	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
-		if (!is_unseen(slot, history, positions))
+	{
+		LogRow row = log_row_in(slot);
+
+		if (!is_unseen(&row, history, positions))
 			simple_table_tuple_delete(rel, &slot->tts_tid, snapshot);
+	}
 	table_endscan(scan);
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(rel, NoLock);

@@ -1,100 +1,73 @@
 /*
  * compare.c
- *		repl.compare(): the rows in which a view differs from its query.
+ *		The rows in which a view differs from its query.
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "funcapi.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
-#include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "base/names.h"
-#include "mview/commands.h"
+#include "base/result.h"
+#include "change/json.h"
+#include "mview/compare.h"
 #include "mview/fetch.h"
 #include "mview/receive.h"
 #include "mview/table.h"
 
-PG_FUNCTION_INFO_V1(repl_compare);
-
-/* Some of an image's fields, as a record. */
-typedef struct Projection
+struct DifferenceList
 {
-	TupleDesc desc;
-	int *fields;
-} Projection;
+	FunctionCallInfo fcinfo;
+	JsonForm *form;
+	RowKey key;
+	MemoryContext row_context;
+};
 
 typedef struct Comparison
 {
 	Sink sink;
 	Mview *mview;
-	ReturnSetInfo *set;
+	FunctionCallInfo fcinfo;
 	Answer answer;
 	Target *target;
 	Diff *diff;
 	Change scratch;
-	Projection row;
-	Projection key;
-	FmgrInfo to_jsonb;
-	MemoryContext row_context;
+	DifferenceList *list;
 } Comparison;
 
-/* With no "fields", all of them. */
-static Projection
-make_projection(const Target *target, const int *fields, int count)
+DifferenceList *
+difference_list(FunctionCallInfo fcinfo, const Layout *layout, const List *names, const RowKey *key)
 {
-	Projection projection = {CreateTemplateTupleDesc(count), palloc(count * sizeof(int))};
+	DifferenceList *list = palloc(sizeof(DifferenceList));
 
-	for (int i = 0; i < count; i++)
-	{
-		projection.fields[i] = fields ? fields[i] : i;
-		TupleDescCopyEntry(projection.desc, (AttrNumber) (i + 1), RelationGetDescr(target->root),
-						   target->attnums[projection.fields[i]]);
-	}
-	projection.desc = BlessTupleDesc(projection.desc);
-	return projection;
+	*list = (DifferenceList){
+		fcinfo, json_form(layout, names), *key,
+		AllocSetContextCreate(CurrentMemoryContext, "repl compare", ALLOCSET_DEFAULT_SIZES)};
+	return list;
 }
 
-static Datum
-image_to_jsonb(Comparison *comparison, const Projection *projection, const Field *image,
-			   bool *isnull)
+void
+return_difference(const Field *here, const Field *there, void *argument)
 {
-	int width = projection->desc->natts;
-	Datum *values = palloc(width * sizeof(Datum));
-	bool *nulls = palloc(width * sizeof(bool));
+	const DifferenceList *list = argument;
+	MemoryContext caller = MemoryContextSwitchTo(list->row_context);
 
-	*isnull = image == NULL || width == 0;
-	if (*isnull)
-		return (Datum) 0;
-	for (int i = 0; i < width; i++)
-		values[i] = codec_decode(&comparison->target->codecs[projection->fields[i]],
-								 image[projection->fields[i]], &nulls[i]);
-	return FunctionCall1(&comparison->to_jsonb,
-						 HeapTupleGetDatum(heap_form_tuple(projection->desc, values, nulls)));
+	return_row(list->fcinfo,
+			   (NullableDatum[]){text_or_null(here == NULL	  ? "missing"
+											  : there == NULL ? "extra"
+															  : "changed"),
+								 json_key_of(list->form, here ? here : there, &list->key),
+								 json_object_of(list->form, here),
+								 json_object_of(list->form, there)});
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(list->row_context);
 }
 
 static void
-return_difference(const RowAddress *address, const Field *here, const Field *there, void *argument)
+pass_difference(const RowAddress *address, const Field *here, const Field *there, void *list)
 {
-	Comparison *comparison = argument;
-	MemoryContext caller = MemoryContextSwitchTo(comparison->row_context);
-	bool nulls[4] = {false};
-	Datum values[] = {CStringGetTextDatum(here == NULL	  ? "missing"
-										  : there == NULL ? "extra"
-														  : "changed"),
-					  image_to_jsonb(comparison, &comparison->key, here ? here : there, &nulls[1]),
-					  image_to_jsonb(comparison, &comparison->row, here, &nulls[2]),
-					  image_to_jsonb(comparison, &comparison->row, there, &nulls[3])};
-
-	tuplestore_putvalues(comparison->set->setResult, comparison->set->setDesc, values, nulls);
-	MemoryContextSwitchTo(caller);
-	MemoryContextReset(comparison->row_context);
+	return_difference(here, there, list);
 }
 
 static void
@@ -115,8 +88,8 @@ take_answer(Sink *sink, const Answer *answer)
 									 mview->table_columns, &key, GetActiveSnapshot());
 	comparison->diff = diff_begin(comparison->target, maintenance_work_mem);
 	comparison->scratch = make_change(answer->layout->width);
-	comparison->row = make_projection(comparison->target, NULL, answer->layout->width);
-	comparison->key = make_projection(comparison->target, key.columns, key.count);
+	comparison->list =
+		difference_list(comparison->fcinfo, answer->layout, mview->table_columns, &key);
 }
 
 static void
@@ -132,32 +105,20 @@ take_end(Sink *sink)
 {
 	Comparison *comparison = (Comparison *) sink;
 
-	diff_end(comparison->diff, return_difference, comparison);
+	diff_end(comparison->diff, pass_difference, comparison->list);
 	target_close(comparison->target);
 }
 
-Datum
-repl_compare(PG_FUNCTION_ARGS)
+void
+mview_compare(FunctionCallInfo fcinfo, Oid relid)
 {
 	Comparison comparison = {
-		.sink = {take_answer, take_batch, take_end, true},
-		.mview = mview_lookup(DatumGetObjectId(required_argument(fcinfo, 0, "tbl"))),
-		.set = (ReturnSetInfo *) fcinfo->resultinfo};
+		{take_answer, take_batch, take_end, true}, mview_lookup(relid), fcinfo};
 	Fetch fetch = {comparison.mview, mview_request(comparison.mview, WISH_COMPLETE, false),
 				   &comparison.sink};
 
-	refuse_unsupported(!PG_ARGISNULL(1), "link");
-	LockRelationOid(comparison.mview->relid, AccessShareLock);
-	InitMaterializedSRF(fcinfo, 0);
-	fmgr_info(F_TO_JSONB, &comparison.to_jsonb);
-	fmgr_info_set_expr((Node *) makeFuncExpr(F_TO_JSONB, JSONBOID,
-											 list_make1(makeNullConst(RECORDOID, -1, InvalidOid)),
-											 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL),
-					   &comparison.to_jsonb);
-	comparison.row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "repl compare", ALLOCSET_DEFAULT_SIZES);
+	LockRelationOid(relid, AccessShareLock);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	fetch_all(list_make1(&fetch));
 	PopActiveSnapshot();
-	return (Datum) 0;
 }

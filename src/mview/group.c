@@ -70,7 +70,8 @@ set_schedule(const RefreshGroup *group, const char *schedule)
 {
 	catalog_query("UPDATE repl.group_data SET job = nullif($2, 0) WHERE id = $1", "il", group->id,
 				  job_set_managed(group->job, group->owner,
-								  psprintf("refresh of group %s", group->name), schedule, NULL));
+								  psprintf("refresh of group %s", group->name), "scheduled_refresh",
+								  schedule, NULL));
 }
 
 static void

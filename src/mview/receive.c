@@ -16,6 +16,7 @@
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "base/triggers.h"
+#include "mview/guard.h"
 #include "mview/progress.h"
 #include "mview/receive.h"
 #include "mview/table.h"
@@ -82,7 +83,7 @@ take_answer(Sink *sink, const Answer *answer)
 							.check_domains = mview->prebuilt || mview->link,
 							.missed_a_row =
 								receiver->may_miss_rows ? &receiver->missed_a_row : NULL,
-							.skipped_trigger = catalog_function("refuse_write"),
+							.skipped_triggers = &guard_triggers,
 							.foreign_keys = receiver->foreign_keys};
 	MemoryContext caller;
 	RowKey key;

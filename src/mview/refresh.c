@@ -396,12 +396,13 @@ return_result(ReturnSetInfo *set, const Refresh *refresh)
 	tuplestore_putvalues(set->setResult, set->setDesc, values, nulls);
 }
 
-/* "fcinfo", if given, is of a function that returns the results. */
-void
+/* "fcinfo", if given, is of a function that returns the results.  Returns how many rows changed. */
+int64
 refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method, bool atomic,
 			  bool nested)
 {
 	List *refreshes;
+	int64 changed = 0;
 	ListCell *cell;
 
 	PreventCommandIfReadOnly("a refresh");
@@ -410,8 +411,15 @@ refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method, b
 	refreshes = plan_all(relids, parse_methods(method, list_length(relids)), nested,
 						 atomic ? RELOAD_NONE : RELOAD_TRUNCATE);
 	run_refreshes(refreshes);
-	foreach(cell, fcinfo ? refreshes : NIL)
-		return_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+	foreach(cell, refreshes)
+	{
+		const WriteCounts *counts = &((Refresh *) lfirst(cell))->receiver.counts;
+
+		changed += counts->inserted + counts->updated + counts->deleted;
+		if (fcinfo)
+			return_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+	}
+	return changed;
 }
 
 static bool

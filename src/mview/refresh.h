@@ -8,8 +8,8 @@
 #include "mview/receive.h"
 
 /* refresh.c */
-extern void refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method,
-						  bool atomic, bool nested);
+extern int64 refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method,
+						   bool atomic, bool nested);
 extern void refresh_completely(Mview *mview, Reload reload);
 extern void refresh_at_commit(Mview *mview, const Request *request, Query *query,
 							  int32 parts_applied);

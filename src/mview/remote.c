@@ -7,8 +7,8 @@
 #include "catalog/pg_type.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/resowner.h"
 
+#include "base/subtransaction.h"
 #include "mview/fetch.h"
 #include "mview/source.h"
 
@@ -185,8 +185,9 @@ remote_confirm(Link *link, const List *mviews)
 }
 
 static void
-leave_as_reader(const Mview *mview)
+leave_as_reader(void *argument)
 {
+	const Mview *mview = argument;
 	SavedIdentity saved = identity_assume(get_role_oid(mview->reads_as, false));
 	RemoteMaster master = probe_master(mview->link);
 	Mview without_position = *mview;
@@ -201,33 +202,12 @@ leave_as_reader(const Mview *mview)
 void
 remote_leave(const Mview *mview)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *error = try_step(leave_as_reader, unconstify(Mview *, mview));
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(caller);
-	PG_TRY();
-	{
-		leave_as_reader(mview);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData *error;
-
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-			ReThrowError(error);
-		ereport(WARNING, errcode(error->sqlerrcode),
-				errmsg("the master on link \"%s\" still keeps changes for this view", mview->link),
-				errdetail_internal("%s", error->message),
-				errhint("At the master, run: SELECT repl.drop_log_reader('%s');",
-						mview_reader_name(mview)));
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(caller);
-	CurrentResourceOwner = owner;
+	if (error)
+		report_as_warning(
+			error,
+			psprintf("the master on link \"%s\" still keeps changes for this view", mview->link),
+			psprintf("At the master, run: SELECT repl.drop_log_reader('%s');",
+					 mview_reader_name(mview)));
 }

@@ -20,7 +20,7 @@ mview_set_schedule(const Mview *mview, const char *schedule, const TimestampTz *
 		catalog_row("SELECT coalesce(job, 0) FROM repl.mview_data WHERE id = $1", "i", mview->id);
 	int64 job = job_set_managed(DatumGetInt64(row[0].value), mview->owner,
 								mview->label ? psprintf("refresh of %s", mview->label) : NULL,
-								schedule, next_date);
+								"scheduled_refresh", schedule, next_date);
 
 	if (job != 0 && mview->method == METHOD_NEVER)
 		ereport(

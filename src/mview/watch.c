@@ -15,6 +15,7 @@
 
 #include "base/catalog.h"
 #include "base/compat.h"
+#include "defer/push.h"
 #include "job/queue.h"
 #include "job/run.h"
 #include "link/definition.h"
@@ -97,7 +98,7 @@ watch_jobs(void *argument)
 	foreach(job, watch->jobs)
 	{
 		Job *entry = job_find(*(int64 *) lfirst(job), false);
-		bool ready = entry && entry->failures > 0;
+		bool ready = entry && (entry->failures > 0 || push_job_is_ready(entry->id, &watch->sleep));
 
 		foreach(cell, ready ? NIL : mviews_of_job(*(int64 *) lfirst(job)))
 		{

@@ -1,0 +1,100 @@
+/*
+ * applier.h
+ *		Applying another site's transactions within one of ours.
+ */
+#ifndef REPL_DEFER_APPLIER_H
+#define REPL_DEFER_APPLIER_H
+
+#include "defer/conflict.h"
+#include "defer/protocol.h"
+#include "log/version.h"
+
+typedef struct ApplyOptions
+{
+	const char *origin;
+	bool may_park;		/* a transaction of rows alone, for an unresolved conflict */
+	bool stop_on_error; /* after parking one */
+	bool lock_rows;		/* before reading them, for when others are writing too */
+	bool speculative;	/* any conflict is a serialization failure */
+	bool forced;		/* there are no conflicts: each change says what is to be */
+	bool retrying;		/* markers have been heeded before */
+} ApplyOptions;
+
+/* Where a transaction failed, as far as is known. */
+typedef struct Culprit
+{
+	const Transaction *transaction;
+	const Record *record;
+	ConflictKind conflict;
+	const Replica *replica; /* these two for the row that it met */
+	const Field *current;
+	ByteReader original; /* or its image */
+} Culprit;
+
+/* A row of a batch. */
+typedef struct Row
+{
+	ByteReader key;
+	Field *fields; /* as the transactions so far have left it */
+	bool exists;
+	Version version;
+	const Transaction *transaction; /* these two changed it last; NULL if none has */
+	const Record *record;
+
+	bool existed;
+	RowAddress address;
+	ByteReader original;
+	Version original_version;
+} Row;
+
+typedef struct Applier
+{
+	ApplyOptions options;
+	MemoryContext context;
+	MemoryContext batch_context;
+	uint64 binder;
+	List *replicas;
+	Culprit culprit; /* kept up to date, for after an error */
+	bool has_called;
+
+	/* The batch at hand. */
+	StringInfoData events;
+	StringInfoData undo;
+	List *extra_rows; /* pairs of a Replica and an image, that resolutions insert */
+	RecordWriter conflicts;
+
+	/* Results. */
+	int64 parked;
+	const Transaction *stopped_at; /* with stop_on_error, the one that was parked */
+	const char *waiting_for;
+} Applier;
+
+/* Calls the visitor with each piece of one transaction. */
+typedef void (*PieceVisitor)(ByteReader stream, void *argument);
+typedef void (*PieceSource)(void *source, PieceVisitor visit, void *argument);
+
+/* applier.c */
+extern Applier *applier_create(ApplyOptions options);
+extern int applier_run(Applier *applier, Transaction *transactions, int count);
+extern void applier_run_pieces(Applier *applier, TransactionKey key, PieceSource read,
+							   void *source);
+extern void applier_finish(Applier *applier);
+
+/* batch.c */
+extern void batch_add(Applier *applier, const Transaction *transaction, const Record *record);
+extern void batch_flush(Applier *applier);
+
+/* merge.c */
+extern bool merge_change(Applier *applier, Replica *replica, Row *row, int64 version);
+extern void merge_written_rows(Applier *applier, Replica *replica, Row **rows, int count);
+extern ErrorData *conflict_error(const Culprit *culprit);
+
+/* errors.c */
+extern void park(const char *origin, const Transaction *transaction, const Culprit *culprit,
+				 const ErrorData *error);
+extern void park_pieces(const char *origin, TransactionKey key, PieceSource read, void *source,
+						const Culprit *culprit, const ErrorData *error);
+extern bool error_is_contention(const ErrorData *error);
+extern bool error_is_of_transaction(const ErrorData *error);
+
+#endif

@@ -1,0 +1,417 @@
+/*
+ * batch.c
+ *		Applying the row changes of many transactions, with one read and one write a row.
+ *
+ * The rows concerned are fetched in the order of their keys.  The transactions are then played
+ * on these copies, one by one, so that each meets the conflicts that it would alone, and one
+ * that cannot be applied is taken back at no cost to the others.  What is left is written.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "port/pg_bswap.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "defer/applier.h"
+
+typedef struct Event
+{
+	const Transaction *transaction;
+	const Record *record;
+	Replica *replica;
+	Row *row;
+	ByteReader body; /* in the replica's terms */
+} Event;
+
+typedef struct RowEntry
+{
+	Row *row;
+	uint32 hash;
+	char status;
+} RowEntry;
+
+#define SH_PREFIX rows
+#define SH_ELEMENT_TYPE RowEntry
+#define SH_KEY_TYPE Row *
+#define SH_KEY row
+#define SH_HASH_KEY(table, row) bytes_hash((row)->key)
+#define SH_EQUAL(table, a, b) bytes_equal((a)->key, (b)->key)
+#define SH_STORE_HASH
+#define SH_GET_HASH(table, entry) (entry)->hash
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+typedef struct SortedRow
+{
+	uint64 prefix; /* of the key */
+	Row *row;
+} SortedRow;
+
+static inline int
+compare_rows(const SortedRow *a, const SortedRow *b)
+{
+	if (a->prefix != b->prefix)
+		return a->prefix < b->prefix ? -1 : 1;
+	return memcmp(a->row->key.at, b->row->key.at,
+				  Min(bytes_length(a->row->key), bytes_length(b->row->key)));
+}
+
+#define ST_SORT sort_rows
+#define ST_ELEMENT_TYPE SortedRow
+#define ST_COMPARE(a, b) compare_rows(a, b)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+/* Until the rows are fetched, any other length asks for a column. */
+static const Field wanted_field = {NULL, FIELD_NULL};
+
+/* Reads it into the replica's "change", and returns the row's version. */
+static int64
+read_event(Replica *replica, ByteReader body)
+{
+	int64 version = (int64) (read_number(&body) & PG_INT64_MAX);
+
+	read_change(&body, &replica->change, replica->layout->width);
+	return version;
+}
+
+static Row *
+add_row(Replica *replica, ByteReader key)
+{
+	int width = replica->layout->width;
+	Row *row = palloc(sizeof(Row) + width * sizeof(Field) + bytes_length(key));
+	Field *fields = (Field *) (row + 1);
+	SortedRow sorted = {0, row};
+
+	*row = (Row){
+		.key = byte_reader(memcpy(fields + width, key.at, bytes_length(key)), bytes_length(key)),
+		.fields = fields};
+	for (int i = 0; i < width; i++)
+		fields[i] = absent_field;
+	memcpy(&sorted.prefix, key.at, Min(bytes_length(key), (int) sizeof(uint64)));
+	sorted.prefix = pg_ntoh64(sorted.prefix);
+	write_bytes(&replica->row_order, &sorted, sizeof(sorted));
+	return row;
+}
+
+/* The row of the replica's "change". */
+static Row *
+row_of_change(Applier *applier, Replica *replica)
+{
+	const Change *change = &replica->change;
+	const Field *image = change->kind == CHANGE_INSERT ? change->new_row : change->old_row;
+	StringInfo key = &applier->undo;
+	RowEntry *entry;
+	Row sought;
+	bool found;
+
+	if (replica->rows == NULL)
+	{
+		replica->rows = rows_create(CurrentMemoryContext, 16, NULL);
+		initStringInfo(&replica->row_order);
+	}
+	key->len = 0;
+	for (int i = 0; i < replica->key.count; i++)
+	{
+		int column = replica->key.columns[i];
+
+		if (image[column].length < 0 ||
+			(change->kind == CHANGE_UPDATE && change->new_row[column].length != FIELD_ABSENT))
+			report_damaged_data("A change has no fixed key.");
+		write_field(key, image[column]);
+	}
+	sought.key = bytes_written(key);
+	entry = rows_insert(replica->rows, &sought, &found);
+	if (!found)
+		entry->row = add_row(replica, sought.key);
+	return entry->row;
+}
+
+void
+batch_add(Applier *applier, const Transaction *transaction, const Record *record)
+{
+	Event event = {transaction, record};
+	MemoryContext caller;
+	Replica *replica;
+
+	applier->culprit = (Culprit){transaction, record, CONFLICT_NONE};
+	replica = event.replica = replica_of(record->heading, applier->options.origin,
+										 &applier->replicas, applier->binder, applier->context);
+	if (replica == NULL)
+		return;
+	caller = MemoryContextSwitchTo(applier->batch_context);
+	event.body = replica_translate(record->heading, record->body);
+	(void) read_event(replica, event.body);
+	replica_require_privilege(replica, replica->change.kind);
+	event.row = row_of_change(applier, replica);
+	for (int i = 0; i < replica->layout->width; i++)
+		if (replica->change.kind != CHANGE_UPDATE || replica->rules.has_function ||
+			replica->change.old_row[i].length != FIELD_ABSENT ||
+			replica->change.new_row[i].length != FIELD_ABSENT)
+			event.row->fields[i] = wanted_field;
+	write_bytes(&applier->events, &event, sizeof(event));
+	MemoryContextSwitchTo(caller);
+}
+
+static int
+count_rows(const Replica *replica)
+{
+	return replica->rows ? replica->row_order.len / (int) sizeof(SortedRow) : 0;
+}
+
+static Row *
+nth_row(const Replica *replica, int number)
+{
+	return ((SortedRow *) replica->row_order.data)[number].row;
+}
+
+static bool
+locks_rows(const Applier *applier, const Replica *replica)
+{
+	return applier->options.lock_rows || replica->member.versioned;
+}
+
+static void
+read_key(const Replica *replica, const Row *row, Field *image)
+{
+	ByteReader key = row->key;
+
+	for (int i = 0; i < replica->key.count; i++)
+		image[replica->key.columns[i]] = read_field(&key);
+}
+
+static void
+take_found_row(Replica *replica, Row *row, const TupleTableSlot *found, StringInfo encoded)
+{
+	ByteReader in;
+
+	encoded->len = 0;
+	for (int i = 0; i < replica->layout->width; i++)
+	{
+		int index = replica->layout->columns[i].id - 1;
+
+		if (row->fields[i].length == FIELD_ABSENT)
+			write_field(encoded, absent_field);
+		else
+			codec_encode(&replica->codecs[i], encoded, found->tts_values[index],
+						 found->tts_isnull[index]);
+	}
+	in = row->original =
+		byte_reader(memcpy(palloc(encoded->len), encoded->data, encoded->len), encoded->len);
+	read_image(&in, row->fields, replica->layout->width);
+}
+
+static void
+fetch_rows(const Applier *applier, Replica *replica, Snapshot snapshot)
+{
+	Access access = replica_access(replica, &replica->key, snapshot);
+	Field *sought = make_image(replica->layout->width);
+	bool lock = locks_rows(applier, replica);
+	StringInfoData encoded;
+
+	initStringInfo(&encoded);
+	sort_rows((SortedRow *) replica->row_order.data, count_rows(replica));
+	replica->versions = replica->member.versioned ? versions_open(replica->member.id) : NULL;
+	for (int i = 0; i < count_rows(replica); i++)
+	{
+		Row *row = nth_row(replica, i);
+		TupleTableSlot *found;
+
+		read_key(replica, row, sought);
+		found = writer_find(access.writer, sought, lock, &row->address);
+		row->exists = row->existed = found != NULL;
+		if (found)
+			take_found_row(replica, row, found, &encoded);
+		for (int k = 0; found && lock && k < replica->key.count; k++)
+			if (!fields_equal(sought[replica->key.columns[k]],
+							  row->fields[replica->key.columns[k]]))
+				report_concurrent_update();
+		if (replica->versions)
+			row->version = row->original_version = version_latest(replica->versions, row->key);
+
+		/* It came, or came back, after our snapshot. */
+		if (!found && row->version.stamp != 0 && version_is_later_than(replica->versions, snapshot))
+			report_concurrent_update();
+	}
+	replica_release(access);
+}
+
+static void
+remember_row(Applier *applier, const Event *event)
+{
+	write_bytes(&applier->undo, event->row->fields, event->replica->layout->width * sizeof(Field));
+	write_bytes(&applier->undo, event->row, sizeof(Row));
+}
+
+/* Takes back the events up to and with the last. */
+static void
+take_back(Applier *applier, const Event *first, const Event *last)
+{
+	StringInfo undo = &applier->undo;
+
+	for (int64 i = last - first; i >= 0; i--)
+	{
+		int size = first[i].replica->layout->width * (int) sizeof(Field);
+
+		undo->len -= (int) sizeof(Row) + size;
+		memcpy(first[i].row->fields, undo->data + undo->len, size);
+		memcpy(first[i].row, undo->data + undo->len + size, sizeof(Row));
+	}
+}
+
+/* Returns the next transaction's first event. */
+static const Event *
+play_transaction(Applier *applier, const Event *first, const Event *end)
+{
+	const Transaction *transaction = first->transaction;
+	bool may_park = applier->options.may_park && !transaction->has_calls && !transaction->in_pieces;
+	RecordMark conflicts = record_writer_mark(&applier->conflicts);
+	int extra_rows = list_length(applier->extra_rows);
+	bool parked = false;
+	const Event *event;
+
+	applier->undo.len = 0;
+	for (event = first; event < end && event->transaction == transaction; event++)
+	{
+		if (parked)
+			continue;
+		CHECK_FOR_INTERRUPTS();
+		applier->culprit = (Culprit){transaction, event->record, CONFLICT_NONE};
+		if (may_park)
+			remember_row(applier, event);
+		if (merge_change(applier, event->replica, event->row,
+						 read_event(event->replica, event->body)))
+			continue;
+		if (!may_park)
+			ThrowErrorData(conflict_error(&applier->culprit));
+		park(applier->options.origin, transaction, &applier->culprit,
+			 conflict_error(&applier->culprit));
+		take_back(applier, first, event);
+		record_writer_rewind(&applier->conflicts, conflicts);
+		applier->extra_rows = list_truncate(applier->extra_rows, extra_rows);
+		applier->parked++;
+		parked = true;
+	}
+	if (parked && applier->options.stop_on_error)
+		applier->stopped_at = transaction;
+	return event;
+}
+
+/* Leaves out what is still as it was fetched. */
+static const Field *
+changed_fields(const Replica *replica, const Row *row)
+{
+	for (int i = 0; i < replica->layout->width; i++)
+	{
+		uintptr_t data = (uintptr_t) row->fields[i].data;
+
+		replica->new_row[i] =
+			data >= (uintptr_t) row->original.at && data < (uintptr_t) row->original.end
+				? absent_field
+				: row->fields[i];
+	}
+	return replica->new_row;
+}
+
+/* Nothing has kept a local writer from a row that was not there. */
+static void
+write_version(const Replica *replica, const Row *row)
+{
+	if (!row->existed && !row->exists)
+		version_lock_absent(replica->versions, row->key, ShareLock);
+	if (!row->existed &&
+		version_precedes(row->original_version, version_latest(replica->versions, row->key)))
+		report_concurrent_update();
+	if (version_precedes(row->original_version, row->version))
+		version_add(replica->versions, row->key, row->version);
+}
+
+static void
+write_rows(Applier *applier, Replica *replica, Snapshot snapshot)
+{
+	Access access = replica_access(replica, &replica->key,
+								   locks_rows(applier, replica) ? GetLatestSnapshot() : snapshot);
+	Row **written = palloc(count_rows(replica) * sizeof(Row *));
+	int count = 0;
+
+	for (int i = 0; i < count_rows(replica); i++)
+	{
+		Row *row = nth_row(replica, i);
+
+		if (row->transaction == NULL)
+			continue;
+		written[count++] = row;
+		applier->culprit = (Culprit){row->transaction, row->record, CONFLICT_NONE, replica,
+									 .original = row->original};
+		if (row->existed)
+			writer_replace(access.writer, &row->address,
+						   row->exists ? changed_fields(replica, row) : NULL);
+		else if (row->exists)
+			writer_apply(access.writer, &(Change){CHANGE_INSERT, NULL, row->fields}, 1);
+	}
+	applier->culprit = (Culprit){.conflict = CONFLICT_NONE};
+	replica_release(access);
+	for (int i = 0; replica->versions && i < count; i++)
+		write_version(replica, written[i]);
+	if (checks_are_due(replica->index_checks) && !applier->options.forced)
+		merge_written_rows(applier, replica, written, count);
+}
+
+static void
+flush_events(void *argument)
+{
+	Applier *applier = argument;
+	const Event *event = (Event *) applier->events.data;
+	const Event *end = event + applier->events.len / sizeof(Event);
+	Snapshot snapshot;
+	ListCell *cell;
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	snapshot = RegisterSnapshot(GetActiveSnapshot());
+	applier->culprit = (Culprit){.conflict = CONFLICT_NONE};
+	foreach(cell, applier->replicas)
+		if (count_rows(lfirst(cell)) > 0)
+			fetch_rows(applier, lfirst(cell), snapshot);
+	while (event < end && applier->stopped_at == NULL)
+		event = play_transaction(applier, event, end);
+	foreach(cell, applier->replicas)
+	{
+		Replica *replica = lfirst(cell);
+
+		if (count_rows(replica) == 0)
+			continue;
+		write_rows(applier, replica, snapshot);
+		if (replica->versions)
+			versions_close(replica->versions);
+		replica->rows = NULL;
+	}
+	for (int i = 0; i < list_length(applier->extra_rows); i += 2)
+		write_now(list_nth(applier->extra_rows, i), NULL, list_nth(applier->extra_rows, i + 1));
+	conflicts_store(&applier->conflicts, applier->options.origin);
+	UnregisterSnapshot(snapshot);
+	PopActiveSnapshot();
+}
+
+void
+batch_flush(Applier *applier)
+{
+	MemoryContext caller;
+
+	if (applier->events.len == 0)
+		return;
+	caller = MemoryContextSwitchTo(applier->batch_context);
+	run_muted(flush_events, applier);
+	MemoryContextSwitchTo(caller);
+	applier->culprit = (Culprit){.conflict = CONFLICT_NONE};
+	applier->events.len = 0;
+	applier->extra_rows = NIL;
+	record_writer_reset(&applier->conflicts);
+	MemoryContextReset(applier->batch_context);
+}

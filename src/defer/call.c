@@ -1,0 +1,115 @@
+/*
+ * call.c
+ *		repl.defer_call().
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/varlena.h"
+
+#include "base/compat.h"
+#include "base/names.h"
+#include "change/codec.h"
+#include "defer/call.h"
+#include "defer/feed.h"
+#include "link/definition.h"
+#include "link/link.h"
+#include "log/buffer.h"
+
+#define FIRST_ARGUMENT 2
+
+PG_FUNCTION_INFO_V1(repl_defer_call);
+
+/* "heading" lacks its layout and caller. */
+void
+enqueue_call(const Log *queue, Heading heading, const CallArguments *arguments)
+{
+	StringInfoData body;
+
+	heading.caller = GetUserNameFromId(GetUserId(), false);
+	heading.layout = layout_create(arguments->count, GetDatabaseEncoding());
+	initStringInfo(&body);
+	for (int i = 0; i < arguments->count; i++)
+	{
+		Oid type = arguments->types[i];
+		Codec codec;
+
+		if (get_typtype(type) == TYPTYPE_PSEUDO && type != UNKNOWNOID)
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("cannot defer a call with an argument of type %s", format_type_be(type)),
+					errhint("Cast argument %d to a named type.", i + 1));
+		layout_add(heading.layout, psprintf("$%d", i + 1), 0, type, -1);
+		codec_init(&codec, type, -1, heading.layout->columns[i].binary, GetDatabaseEncoding());
+		codec_encode(&codec, &body, arguments->values[i], arguments->nulls[i]);
+	}
+	buffer_enqueue(queue, &heading, buffer_stamp_after_all(), bytes_written(&body));
+}
+
+/* A push connects as the link's owner, so the caller must be able to connect as the same user. */
+static void
+check_may_defer(const char *name)
+{
+	ForeignServer *server;
+
+	LockDatabaseObject(ForeignServerRelationId, link_get(name)->server, 0, AccessShareLock);
+	server = link_lookup(name);
+	if (has_privs_of_role(GetUserId(), server->owner))
+		return;
+	if (!link_is_fixed_for(server->serverid, server->owner))
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("cannot defer calls over link \"%s\", since they would run as its owner", name),
+			errhint("Use a link of your own, or one with a fixed user."));
+	link_require_password(link_get(name));
+}
+
+static char *
+function_argument(FunctionCallInfo fcinfo)
+{
+	char *text = text_argument(fcinfo, 1, "function");
+	List *parts;
+
+	if (!SplitIdentifierString(pstrdup(text), '.', &parts) || parts == NIL ||
+		list_length(parts) > 2)
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME), errmsg("invalid function name \"%s\"", text),
+				errhint("Write it as in SQL, with or without its schema, and no parentheses."));
+	return quote_qualified_identifier(list_length(parts) == 2 ? linitial(parts) : NULL,
+									  llast(parts));
+}
+
+Datum
+repl_defer_call(PG_FUNCTION_ARGS)
+{
+	Heading heading = {.kind = RECORD_CALL, .object = function_argument(fcinfo)};
+	CallArguments arguments = {0};
+	List *destinations = NIL;
+	ListCell *cell;
+
+	PreventCommandIfReadOnly("repl.defer_call()");
+	if (PG_NARGS() > FIRST_ARGUMENT)
+		arguments.count = extract_variadic_args(fcinfo, FIRST_ARGUMENT, false, &arguments.values,
+												&arguments.types, &arguments.nulls);
+	arguments.count = Max(arguments.count, 0);
+	if (arguments.count > FUNC_MAX_ARGS)
+		ereport(ERROR, errcode(ERRCODE_TOO_MANY_ARGUMENTS),
+				errmsg("cannot defer a call with more than %d arguments", FUNC_MAX_ARGS),
+				errhint("Pass an array without VARIADIC."));
+	foreach(cell, split_list(text_argument(fcinfo, 0, "destinations")))
+	{
+		char *name = parse_global_name(lfirst(cell), "link");
+		Log queue;
+
+		if (string_position(destinations, name) >= 0)
+			continue;
+		destinations = lappend(destinations, name);
+		check_may_defer(name);
+		queue = call_queue(name);
+		enqueue_call(&queue, heading, &arguments);
+	}
+	PG_RETURN_VOID();
+}

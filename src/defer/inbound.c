@@ -1,0 +1,151 @@
+/*
+ * inbound.c
+ *		How far this site has got in other sites' queues, and the markers that tell others.
+ *
+ * A transaction that applies a group's changes puts a marker in the group's own queue.  Any
+ * later change of those rows follows it, and so waits at a third site for the same changes.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "base/keyed.h"
+#include "base/names.h"
+#include "base/result.h"
+#include "defer/inbound.h"
+#include "log/buffer.h"
+#include "log/version.h"
+
+#define PURGE_PERIOD_SECONDS 60
+
+static const KeyedColumns inbound_columns = {"inbound_data_pkey",
+											 {"incarnation", "progress", "halted"}};
+
+void
+inbound_lock(const char *channel, const char *origin)
+{
+	(void) lock_name_in("inbound_data", psprintf("%s/%s", channel, origin), ExclusiveLock, true);
+}
+
+bool
+inbound_find(const char *channel, const char *origin, Inbound *inbound)
+{
+	CatalogRow row = keyed_fetch(
+		&inbound_columns, (Datum[]){CStringGetTextDatum(channel), CStringGetTextDatum(origin)});
+
+	*inbound = (Inbound){channel, origin};
+	if (row)
+		*inbound = (Inbound){channel, origin, row_text(row, 0),
+							 progress_decode(bytea_reader(row[1].value)),
+							 (uint64) DatumGetInt64(row[2].value)};
+	return row != NULL;
+}
+
+/* The caller holds its lock. */
+void
+inbound_store(const Inbound *inbound)
+{
+	keyed_store(
+		&inbound_columns,
+		(Datum[]){CStringGetTextDatum(inbound->channel), CStringGetTextDatum(inbound->origin)},
+		(NullableDatum[]){text_or_null(inbound->incarnation),
+						  {PointerGetDatum(bytes_to_bytea(progress_encode(&inbound->progress)))},
+						  {Int64GetDatum((int64) inbound->halted)}});
+}
+
+Inbound
+inbound_of_feed(const ChunkFeed *feed, const char *origin, bool lock)
+{
+	Inbound inbound;
+
+	if (lock)
+		inbound_lock(feed->channel, feed->of_group ? origin : "");
+	if (!inbound_find(feed->channel, feed->of_group ? origin : "", &inbound) && feed->of_group)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("site \"%s\" is not a master of group \"%s\" here", origin, feed->channel),
+			errhint(
+				"At the definition site, run repl.add_master() or repl.remove_master() again. A site that was removed runs repl.drop_master_group()."));
+	if (inbound.incarnation && string_position(feed->incarnations, inbound.incarnation) < 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("another incarnation of site \"%s\" has taken this one's place", origin),
+			errdetail("A copy of its database has run repl.claim_site() and pushed."),
+			errhint(
+				"Stop using one of the two; in a master group, run repl.resync() for the other."));
+	inbound.incarnation = llast(feed->incarnations);
+	return inbound;
+}
+
+/* Whoever could not write to a group's tables must not move its queues either. */
+void
+inbound_authorize(const ChunkFeed *feed)
+{
+	if (feed->of_group &&
+		catalog_row("SELECT FROM repl.master_group_data g JOIN repl.member_data m USING (log)"
+					" WHERE g.name = $1 AND m.active HAVING NOT"
+					" bool_or(has_table_privilege($2, m.tbl, 'INSERT, UPDATE, DELETE'))",
+					"to", feed->channel, GetUserId()))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for master group \"%s\"", feed->channel),
+				errhint("Grant INSERT, UPDATE and DELETE on its tables to role \"%s\".",
+						GetUserNameFromId(GetUserId(), false)));
+}
+
+/* NULL if we have what the marker asks for, or if that is of this site or of a former master. */
+const char *
+inbound_awaited_site(const Record *record)
+{
+	Marker marker = marker_decode(record->body, record->heading->layout->encoding);
+	Inbound inbound;
+
+	if (!inbound_find(record->heading->group, marker.site, &inbound) ||
+		marker_is_satisfied(&marker, &inbound.progress))
+		return NULL;
+	return marker.site;
+}
+
+/* For a marker of "origin" that we have got past.  Row versions are purged by these. */
+void
+inbound_note_marker(const Record *record, const char *origin)
+{
+	Marker marker = marker_decode(record->body, record->heading->layout->encoding);
+	CatalogRow due = catalog_row(
+		"INSERT INTO repl.passed_data AS p"
+		" SELECT DISTINCT log, $2, $3, $4, $5, now() FROM repl.master_group_data g"
+		" JOIN repl.resolution_data r USING (log) WHERE g.name = $1 AND r.method = 'latest_change'"
+		" ON CONFLICT (log, site, origin) DO UPDATE SET history = $4, xid = $5,"
+		"  purged = CASE WHEN p.purged < now() - $6 * interval '1 s' THEN now() ELSE p.purged END"
+		" RETURNING log, purged = now()",
+		"tttldi", record->heading->group, origin, marker.site, marker.reach.settled_history,
+		XID8OID, UInt64GetDatum(marker.reach.settled_xid), PURGE_PERIOD_SECONDS);
+
+	if (due && DatumGetBool(due[1].value))
+		versions_purge(DatumGetInt32(due[0].value));
+}
+
+/* Two masters need markers only for purging row versions. */
+void
+inbound_enqueue_marker(const Inbound *inbound)
+{
+	CatalogRow group = catalog_row(
+		"SELECT log FROM repl.master_group_data g WHERE name = $1"
+		" AND ((SELECT count(*) FROM repl.master_data WHERE log = g.log) > 2"
+		"      OR EXISTS (SELECT FROM repl.resolution_data WHERE log = g.log AND method = 'latest_change'))",
+		"t", inbound->channel);
+	Log queue;
+
+	if (group && log_by_id(DatumGetInt32(group[0].value), &queue))
+		buffer_enqueue(&queue, &(Heading){.kind = RECORD_MARKER, .group = inbound->channel}, 0,
+					   marker_encode(inbound->origin, &inbound->progress));
+}
+
+void
+check_deferred_constraints(void)
+{
+	AfterTriggerSetState(&(ConstraintsSetStmt){.type = T_ConstraintsSetStmt, .deferred = false});
+}

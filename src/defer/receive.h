@@ -1,0 +1,11 @@
+/*
+ * receive.h
+ *		The destination's end of a push.
+ */
+#ifndef REPL_DEFER_RECEIVE_H
+#define REPL_DEFER_RECEIVE_H
+
+/* In milliseconds. */
+extern int push_lock_timeout;
+
+#endif

@@ -1,0 +1,336 @@
+/*
+ * replica.c
+ *		Opening a group's table for other sites' changes, and putting those in its terms.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/pg_am.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/names.h"
+#include "defer/replica.h"
+
+/* A column as a heading has it. */
+typedef struct Source
+{
+	int place; /* in the replica's layout; -1 if it has been dropped */
+	bool same; /* its fields are ours, byte for byte */
+	Codec codec;
+	ExprState *cast;
+} Source;
+
+typedef struct Binding
+{
+	Replica *replica; /* NULL if the table has been dropped */
+	bool same;
+	Source *sources;
+	ExprContext *context;
+} Binding;
+
+static void
+find_unique_keys(Replica *replica, Relation rel)
+{
+	ListCell *cell;
+
+	foreach(cell, RelationGetIndexList(rel))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Form_pg_index form = index->rd_index;
+		bool other = form->indisunique && !form->indisprimary;
+		RowKey *key = palloc0(sizeof(RowKey));
+
+		for (int i = 0; other && i < form->indnkeyatts; i++)
+			for (int column = 0; column < replica->layout->width; column++)
+				if (replica->layout->columns[column].id == form->indkey.values[i])
+					key->columns[key->count++] = column;
+		if (other && key->count == form->indnkeyatts && form->indisvalid &&
+			index->rd_rel->relam == BTREE_AM_OID && RelationGetIndexPredicate(index) == NIL)
+			replica->unique_keys = lappend(replica->unique_keys, key);
+		index_close(index, AccessShareLock);
+	}
+}
+
+Replica *
+replica_open(const Member *member, const char *origin)
+{
+	Replica *replica = palloc0(sizeof(Replica));
+	Relation rel = table_open(member->relid, RowExclusiveLock);
+	CatalogRow slot = catalog_row("SELECT slot FROM repl.master_data WHERE log = $1 AND site = $2",
+								  "it", member->log, origin);
+	Layout *layout = table_layout(member->relid, &replica->key);
+
+	replica->member = *member;
+	replica->owner = rel->rd_rel->relowner;
+	replica->label = relation_sql_name(member->relid);
+	replica->allowed = pg_class_aclmask(member->relid, GetUserId(),
+										ACL_INSERT | ACL_UPDATE | ACL_DELETE, ACLMASK_ALL);
+	if (check_enable_rls(member->relid, InvalidOid, true) == RLS_ENABLED)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("role \"%s\" cannot replicate to table %s, which has row security",
+					   GetUserNameFromId(GetUserId(), false), replica->label),
+				errhint("Give the role BYPASSRLS, or use the table's owner."));
+	replica->layout = layout;
+	replica->codecs = palloc(layout->width * sizeof(Codec));
+	for (int i = 0; i < layout->width; i++)
+		codec_init(&replica->codecs[i],
+				   get_atttype(member->relid, (AttrNumber) layout->columns[i].id),
+				   layout->columns[i].typmod, layout->columns[i].binary, layout->encoding);
+	replica->heading = heading_encode(&(Heading){.kind = RECORD_ROW,
+												 .group = member->group,
+												 .number = member->number,
+												 .object = RelationGetRelationName(rel),
+												 .layout = layout});
+	replica->rules = rules_load(member, layout, &replica->key);
+	find_unique_keys(replica, rel);
+	replica->index_checks = checks_create();
+	replica->foreign_keys = checks_create();
+	replica->origin = origin;
+	replica->origin_slot = slot ? DatumGetInt32(slot[0].value) : -1;
+	replica->change = make_change(layout->width);
+	replica->new_row = make_image(layout->width);
+	table_close(rel, NoLock);
+	return replica;
+}
+
+/* Follows replicated DDL that the origin had not had yet. */
+static int
+place_of_column(const Replica *replica, const char *sent)
+{
+	const List *renames = replica->member.renames;
+	const char *name = sent;
+
+	if (layout_position(replica->layout, name) < 0)
+		for (int i = 0; i + 1 < list_length(renames); i += 2)
+			if (strcmp(list_nth(renames, i), name) == 0)
+				name = list_nth(renames, i + 1);
+	if (name[0] != '\0' && layout_position(replica->layout, name) < 0)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("table %s has no column \"%s\"", replica->label, sent),
+				errhint("Add it, with repl.allow_local_ddl on, and run repl.retry_error()."));
+	return layout_position(replica->layout, name);
+}
+
+static ExprState *
+prepare_cast(Oid from, const Codec *to)
+{
+	CaseTestExpr *value = makeNode(CaseTestExpr);
+	Node *cast;
+
+	*value = (CaseTestExpr){.xpr.type = T_CaseTestExpr, .typeId = from, .typeMod = -1};
+	cast = coerce_to_target_type(NULL, (Node *) value, from, to->type, to->typmod, COERCION_PLPGSQL,
+								 COERCE_IMPLICIT_CAST, -1);
+	if (cast == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_CANNOT_COERCE),
+			errmsg("cannot cast type %s to %s", format_type_be(from), format_type_be(to->type)));
+	assign_expr_collations(NULL, cast);
+	return ExecInitExpr(expression_planner((Expr *) cast), NULL);
+}
+
+static Source
+bind_column(const Replica *replica, const Layout *layout, int column)
+{
+	const LayoutColumn *sent = &layout->columns[column];
+	Source source = {.place = place_of_column(replica, sent->name)};
+	const Codec *own;
+
+	if (source.place < 0)
+		return source;
+	own = &replica->codecs[source.place];
+	codec_init_foreign(&source.codec, layout, column);
+	if (source.codec.type != own->type || sent->typmod != own->typmod)
+		source.cast = prepare_cast(source.codec.type, own);
+	source.same =
+		source.cast == NULL && sent->binary && own->portable && layout->encoding == own->encoding;
+	return source;
+}
+
+static Replica *
+find_or_open(const Heading *heading, const char *origin, List **open)
+{
+	Member *member;
+	ListCell *cell;
+
+	foreach(cell, *open)
+	{
+		Replica *replica = lfirst(cell);
+
+		if (replica->member.number == heading->number &&
+			strcmp(replica->member.group, heading->group) == 0)
+			return replica;
+	}
+	member = member_by_number(heading->group, heading->number);
+	if (member == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("table \"%s\" is not in master group \"%s\" at this site", heading->object,
+					   heading->group),
+				errhint("Run repl.add_table() again at the definition site."));
+	if (!OidIsValid(member->relid))
+		return NULL;
+	*open = lappend(*open, replica_open(member, origin));
+	return llast(*open);
+}
+
+static Binding *
+bind_heading(const Heading *heading, const char *origin, List **open)
+{
+	Binding *binding = palloc0(sizeof(Binding));
+	const Layout *layout = heading->layout;
+	Replica *replica = find_or_open(heading, origin, open);
+	SavedIdentity saved;
+
+	if (replica == NULL)
+		return binding;
+	saved = identity_assume(replica->owner);
+	binding->replica = replica;
+	binding->same = layout->width == replica->layout->width;
+	binding->sources = palloc(layout->width * sizeof(Source));
+	binding->context = CreateStandaloneExprContext();
+	for (int i = 0; i < layout->width; i++)
+	{
+		binding->sources[i] = bind_column(replica, layout, i);
+		binding->same &= binding->sources[i].same && binding->sources[i].place == i;
+	}
+	identity_restore(saved);
+	return binding;
+}
+
+/*
+ * The table of a heading, from those that are "open" or added to them; NULL if it has been
+ * dropped.  It is kept in "context", for as long as "binder" stays the same.
+ */
+Replica *
+replica_of(Heading *heading, const char *origin, List **open, uint64 binder, MemoryContext context)
+{
+	if (heading->binder != binder)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+
+		heading->binding = bind_heading(heading, origin, open);
+		heading->binder = binder;
+		MemoryContextSwitchTo(caller);
+	}
+	return ((Binding *) heading->binding)->replica;
+}
+
+Field
+replica_encode(const Replica *replica, int column, Datum value, bool isnull)
+{
+	StringInfoData out = {palloc(32), 0, 32};
+	ByteReader in;
+
+	codec_encode(&replica->codecs[column], &out, value, isnull);
+	in = bytes_written(&out);
+	return read_field(&in);
+}
+
+static void
+translate_image(const Heading *heading, ByteReader *in, Field *image)
+{
+	Binding *binding = heading->binding;
+	ExprContext *context = binding->context;
+
+	for (int i = 0; i < binding->replica->layout->width; i++)
+		image[i] = absent_field;
+	for (int i = 0; i < heading->layout->width; i++)
+	{
+		Source *source = &binding->sources[i];
+		Field field = read_field(in);
+
+		if (source->place >= 0 && !source->same && field.length >= 0)
+		{
+			context->caseValue_datum =
+				codec_decode(&source->codec, field, &context->caseValue_isNull);
+			if (source->cast)
+				context->caseValue_datum = ExecEvalExpr(source->cast, context, &(bool){0});
+			field =
+				replica_encode(binding->replica, source->place, context->caseValue_datum, false);
+		}
+		if (source->place >= 0)
+			image[source->place] = field;
+	}
+}
+
+/* A bound heading's record with the replica's columns, in fields that can be compared with ours. */
+ByteReader
+replica_translate(const Heading *heading, ByteReader body)
+{
+	const Binding *binding = heading->binding;
+	Change *change = &binding->replica->change;
+	SavedIdentity saved;
+	StringInfoData out;
+
+	if (binding->same)
+		return body;
+	saved = identity_assume(binding->replica->owner);
+	out = (StringInfoData){palloc(bytes_length(body) + 32), 0, bytes_length(body) + 32};
+	write_number(&out, read_number(&body));
+	change->kind = read_change_kind(&body);
+	if (change->kind != CHANGE_INSERT)
+		translate_image(heading, &body, change->old_row);
+	if (change->kind != CHANGE_DELETE)
+		translate_image(heading, &body, change->new_row);
+	write_change(&out, change, binding->replica->layout->width);
+	identity_restore(saved);
+	return bytes_written(&out);
+}
+
+void
+replica_require_privilege(const Replica *replica, ChangeKind kind)
+{
+	AclMode needed = kind == CHANGE_INSERT	 ? ACL_INSERT
+					 : kind == CHANGE_UPDATE ? ACL_UPDATE
+											 : ACL_DELETE;
+
+	if ((replica->allowed & needed) == 0)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for table %s", replica->label),
+				errhint("Grant INSERT, UPDATE and DELETE on it to role \"%s\".",
+						GetUserNameFromId(GetUserId(), false)));
+}
+
+/* Rows are found by "key".  Constraints are left to replica_check. */
+Access
+replica_access(const Replica *replica, const RowKey *key, Snapshot snapshot)
+{
+	Access access = {identity_assume(replica->owner)};
+
+	access.target = target_open(replica->member.relid, RowExclusiveLock, replica->layout,
+								layout_names(replica->layout), key, snapshot);
+	access.writer =
+		writer_begin(access.target, (WriteOptions){.triggers_may_query = true,
+												   .check_domains = true,
+												   .absent_is_default = true,
+												   .skipped_triggers = &member_triggers,
+												   .index_checks = replica->index_checks,
+												   .foreign_keys = replica->foreign_keys});
+	return access;
+}
+
+void
+replica_release(Access access)
+{
+	(void) writer_end(access.writer);
+	target_close(access.target);
+	identity_restore(access.saved);
+}
+
+void
+replica_check(Replica *replica)
+{
+	SavedIdentity saved = identity_assume(replica->owner);
+
+	checks_run(replica->index_checks);
+	checks_run(replica->foreign_keys);
+	identity_restore(saved);
+}

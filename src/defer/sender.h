@@ -1,0 +1,27 @@
+/*
+ * sender.h
+ *		Delivering a destination's backlog.
+ */
+#ifndef REPL_DEFER_SENDER_H
+#define REPL_DEFER_SENDER_H
+
+#define MAX_PARALLELISM 16
+
+typedef struct Push
+{
+	const char *destination;
+	int64 max_transactions;
+	bool stop_on_error;
+	int parallelism;
+	int patience; /* see pipeline_open */
+
+	/* Kept up to date, so that they hold after an error too. */
+	bool answered;
+	int64 applied;
+	int64 parked;
+	const char *waiting_for;
+} Push;
+
+extern void send_backlog(Push *push);
+
+#endif

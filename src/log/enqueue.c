@@ -1,0 +1,168 @@
+/*
+ * enqueue.c
+ *		Recording the changes of a master group's table in the group's queue.
+ *
+ * A destination detects conflicts by the old row, so all of it is recorded, but for a value
+ * in TOAST storage whose column group is untouched.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/tableam.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/names.h"
+#include "log/captured.h"
+#include "log/version.h"
+
+/* Returns the group's demand, and gives the capture its member. */
+LogDemand
+enqueue_find_demand(Capture *capture, int32 member_id)
+{
+	Member *member = member_by_id(member_id);
+	LogDemand demand = {0};
+	Layout *layout;
+	RowKey key;
+
+	if (member == NULL || !member->active || !table_is_within(capture->relid, member->relid) ||
+		!log_by_id(member->log, &capture->log))
+		return demand;
+	demand = queue_demand(member->log);
+	layout = table_layout(member->relid, &key);
+	for (int i = 0; i < layout->width; i++)
+		demand.wanted = bms_add_member(demand.wanted, layout->columns[i].id);
+	for (int i = 0; i < key.count; i++)
+		demand.pinned = bms_add_member(demand.pinned, layout->columns[key.columns[i]].id);
+	capture->root = member->relid;
+	capture->key = key;
+	capture->suspended = demand.suspended;
+	capture->member = *member;
+	capture->member.group = MemoryContextStrdup(capture->context, member->group);
+	capture->member.renames = NIL;
+	return demand;
+}
+
+/* For a capture that has got its columns. */
+void
+enqueue_describe(Capture *capture, Layout *layout)
+{
+	const Member *member = &capture->member;
+	ByteReader heading = heading_encode(&(Heading){.kind = RECORD_ROW,
+												   .group = member->group,
+												   .number = member->number,
+												   .object = get_rel_name(member->relid),
+												   .layout = layout});
+	ListCell *cell;
+	ListCell *name;
+
+	write_bytes(&capture->layout, heading.at, bytes_length(heading));
+	capture->needs_whole_rows = member->versioned;
+	foreach(cell, catalog_query("SELECT conflict = 'update', columns FROM repl.resolution_data"
+								" WHERE log = $1 AND member = $2",
+								"ii", member->log, member->number))
+	{
+		CatalogRow row = lfirst(cell);
+
+		capture->needs_whole_rows |= !DatumGetBool(row[0].value);
+		foreach(name, row_text_list(row, 1))
+			if (layout_position(layout, lfirst(name)) >= 0)
+				capture->columns[layout_position(layout, lfirst(name))].group =
+					foreach_current_index(cell) + 1;
+	}
+}
+
+static bool
+old_value_is_needed(const Capture *capture, const CapturedColumn *column, const TupleTableSlot *old)
+{
+	if (column->codec.typlen != -1 || old->tts_isnull[column->index] ||
+		!VARATT_IS_EXTERNAL(DatumGetPointer(old->tts_values[column->index])) || column->pinned ||
+		capture->needs_whole_rows)
+		return true;
+	for (int i = 0; i < capture->width; i++)
+		if (capture->columns[i].changed && capture->columns[i].group == column->group)
+			return true;
+	return false;
+}
+
+static int64
+draw_version(Capture *capture, const TupleTableSlot *row, bool inserted)
+{
+	Versions *versions = versions_open(capture->member.id);
+	StringInfoData key;
+	Version version;
+
+	initStringInfo(&key);
+	for (int i = 0; i < capture->key.count; i++)
+		write_column(&key, &capture->columns[capture->key.columns[i]], row, true);
+	if (inserted)
+		version_lock_absent(versions, bytes_written(&key), RowExclusiveLock);
+	version = version_of_own_change(versions, bytes_written(&key), capture->member.slot,
+									GetCurrentTimestamp());
+	versions_close(versions);
+	pfree(key.data);
+	return version.stamp;
+}
+
+static void
+write_record(Capture *capture, const TupleTableSlot *old, const TupleTableSlot *new, uint64 stamp)
+{
+	ChangeKind kind = old == NULL ? CHANGE_INSERT : new == NULL ? CHANGE_DELETE : CHANGE_UPDATE;
+	int64 version =
+		capture->member.versioned ? draw_version(capture, old ? old : new, old == NULL) : 0;
+	StringInfo out = buffer_start_record(capture_stream(capture), kind);
+
+	write_number(out, stamp);
+	write_number(out, version);
+	write_byte(out, kind);
+	for (int i = 0; old && i < capture->width; i++)
+		write_column(out, &capture->columns[i], old,
+					 new == NULL || old_value_is_needed(capture, &capture->columns[i], old));
+	for (int i = 0; new != NULL &&i < capture->width; i++)
+		write_column(out, &capture->columns[i], new, old == NULL || capture->columns[i].changed);
+	buffer_end_record();
+}
+
+/* The rows are extracted, and an update's changed columns marked. */
+void
+enqueue_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new, bool key_changed,
+			   bool just_now)
+{
+	if (old)
+		write_record(capture, old, key_changed ? NULL : new, old_row_stamp(old));
+	if (old == NULL || key_changed)
+		write_record(capture, NULL, new, new_row_stamp(new, just_now));
+}
+
+/* For a table or partition that is about to be truncated. */
+void
+enqueue_all_as_deleted(Capture *capture, Relation rel)
+{
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "repl truncated row", ALLOCSET_DEFAULT_SIZES);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+	TupleTableSlot *row = table_slot_create(rel, NULL);
+	uint64 stamp = buffer_stamp_after_all();
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+		CHECK_FOR_INTERRUPTS();
+		slot_getallattrs(row);
+		write_record(capture, row, NULL, stamp);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+	}
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	MemoryContextDelete(row_context);
+}

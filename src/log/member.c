@@ -1,0 +1,150 @@
+/*
+ * member.c
+ *		The tables of master groups, whose changes are recorded in their group's queue.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "utils/builtins.h"
+#include "utils/rel.h"
+
+#include "base/catalog.h"
+#include "base/names.h"
+#include "log/member.h"
+
+#define SELECT_MEMBER                                                                              \
+	"SELECT m.id, m.number, m.log, g.name, coalesce(m.tbl::oid, 0), m.active, g.slot,"             \
+	" EXISTS (SELECT FROM repl.resolution_data r WHERE r.log = m.log AND r.member = m.number"      \
+	"         AND r.method = 'latest_change'), m.renames"                                          \
+	" FROM repl.member_data m JOIN repl.master_group_data g USING (log) WHERE "
+
+/* A truncation is recorded before it happens, as deletions. */
+const TriggerFamily member_triggers = {.prefix = "repl_group_",
+									   .function = "capture",
+									   .row_timing = "AFTER",
+									   .root_statement = "BEFORE TRUNCATE",
+									   .partition_statement = "BEFORE TRUNCATE"};
+
+bool members_are_muted = false;
+
+static Member *
+member_from_row(CatalogRow row)
+{
+	Member *member;
+
+	if (row == NULL)
+		return NULL;
+	member = palloc(sizeof(Member));
+	*member = (Member){.id = DatumGetInt32(row[0].value),
+					   .number = DatumGetInt32(row[1].value),
+					   .log = DatumGetInt32(row[2].value),
+					   .group = row_text(row, 3),
+					   .relid = DatumGetObjectId(row[4].value),
+					   .active = DatumGetBool(row[5].value),
+					   .slot = DatumGetInt32(row[6].value),
+					   .versioned = DatumGetBool(row[7].value),
+					   .renames = row_text_list(row, 8)};
+	return member;
+}
+
+/* These three return NULL if there is none. */
+Member *
+member_by_id(int32 id)
+{
+	return member_from_row(catalog_row(SELECT_MEMBER "m.id = $1", "i", id));
+}
+
+Member *
+member_by_number(const char *group, int32 number)
+{
+	return member_from_row(
+		catalog_row(SELECT_MEMBER "g.name = $1 AND m.number = $2", "ti", group, number));
+}
+
+Member *
+member_of_table(Oid relid)
+{
+	return member_from_row(catalog_row(SELECT_MEMBER "m.tbl = $1 AND m.active", "o", relid));
+}
+
+Member *
+member_lookup(Oid relid)
+{
+	Member *member = member_of_table(relid);
+
+	if (member == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("table %s is in no master group", relation_sql_name(relid)),
+				errhint("Add it with repl.add_table()."));
+	return member;
+}
+
+static int
+compare_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(lfirst(a), lfirst(b));
+}
+
+/*
+ * The columns that are replicated, with their numbers as IDs.  The primary key's are
+ * listed by name, since sites may order their columns differently.
+ */
+Layout *
+table_layout(Oid relid, RowKey *key)
+{
+	Relation rel = table_open(relid, AccessShareLock);
+	Bitmapset *primary = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_PRIMARY_KEY);
+	Layout *layout = layout_create(RelationGetNumberOfAttributes(rel), GetDatabaseEncoding());
+	List *key_names = NIL;
+	ListCell *cell;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+
+		if (column->attisdropped || column->attgenerated)
+			continue;
+		layout_add(layout, NameStr(column->attname), column->attnum, column->atttypid,
+				   column->atttypmod);
+		if (bms_is_member(column->attnum - FirstLowInvalidHeapAttributeNumber, primary))
+			key_names = lappend(key_names, layout->columns[layout->width - 1].name);
+	}
+	table_close(rel, NoLock);
+	if (key_names == NIL || list_length(key_names) != bms_num_members(primary))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s has no primary key to tell its rows by", relation_sql_name(relid)),
+				errhint("Add one that is not deferrable and has no generated column."));
+	list_sort(key_names, compare_names);
+	key->count = 0;
+	foreach(cell, key_names)
+		key->columns[key->count++] = layout_position(layout, lfirst(cell));
+	return layout;
+}
+
+void
+run_muted(void (*step)(void *), void *argument)
+{
+	bool before = members_are_muted;
+
+	members_are_muted = true;
+	PG_TRY();
+	{
+		step(argument);
+	}
+	PG_FINALLY();
+	{
+		members_are_muted = before;
+	}
+	PG_END_TRY();
+}
+
+void
+refuse_if_suspended(bool suspended, const char *group)
+{
+	if (suspended)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("master group \"%s\" is suspended", group),
+				errhint("At its definition site, run: SELECT repl.resume(%s);",
+						quote_literal_cstr(quote_identifier(group))));
+}

@@ -1,0 +1,217 @@
+/*
+ * objects.c
+ *		repl.add_object() and repl.replicate_ddl().
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "parser/parser.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/varlena.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "base/names.h"
+#include "base/subtransaction.h"
+#include "defer/call.h"
+#include "link/reference.h"
+#include "master/blueprint.h"
+#include "master/steps.h"
+
+PG_FUNCTION_INFO_V1(repl_add_object);
+PG_FUNCTION_INFO_V1(repl_replicate_ddl);
+
+/* What may follow COMMENT ON, which finds an object as SQL does. */
+static const char *const object_words[] = {"",		   "ROUTINE", "VIEW",	"INDEX",
+										   "SEQUENCE", "TYPE",	  "TRIGGER"};
+
+typedef struct Lookup
+{
+	char *sql;
+	ObjectAddress address;
+} Lookup;
+
+static void
+look_up(void *argument)
+{
+	Lookup *lookup = argument;
+	List *statements = raw_parser(lookup->sql, RAW_PARSE_DEFAULT);
+	CommentStmt *comment = (CommentStmt *) linitial_node(RawStmt, statements)->stmt;
+	Relation rel;
+
+	if (list_length(statements) != 1)
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("this is not one name"));
+	lookup->address =
+		get_object_address(comment->objtype, comment->object, &rel, AccessShareLock, false);
+	check_object_ownership(GetUserId(), comment->objtype, lookup->address, comment->object, rel);
+	if (rel)
+		relation_close(rel, NoLock);
+}
+
+/* A trigger of one of the group's tables can go without the table. */
+static List *
+objects_named(const MasterGroup *group, const char *text)
+{
+	List *found = NIL;
+	List *parts;
+
+	for (int i = 0; i < (int) lengthof(object_words); i++)
+	{
+		Lookup lookup = {psprintf("COMMENT ON %s %s\nIS NULL", object_words[i], text)};
+		ErrorData *error = try_step(look_up, &lookup);
+
+		if (error && error->sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE)
+			ReThrowError(error);
+		if (error == NULL)
+			found = list_concat(
+				found,
+				catalog_query(
+					"SELECT kind, name FROM repl.blueprint_data WHERE class = $1 AND oid = $2"
+					" AND kind IN ('function', 'view', 'index', 'sequence', 'type', 'trigger')",
+					"oo", lookup.address.classId, lookup.address.objectId));
+	}
+	if (found == NIL && SplitIdentifierString(pstrdup(text), '.', &parts) &&
+		list_length(parts) == 1)
+		found = catalog_query("SELECT b.kind, b.name FROM repl.blueprint_data b"
+							  " JOIN pg_trigger t ON (t.tableoid, t.oid) = (b.class, b.oid)"
+							  " JOIN repl.member_data m ON m.tbl = t.tgrelid"
+							  " WHERE m.log = $1 AND m.active AND t.tgname = $2",
+							  "it", group->queue.id, linitial(parts));
+	return found;
+}
+
+Datum
+repl_add_object(PG_FUNCTION_ARGS)
+{
+	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
+	char *text = text_argument(fcinfo, 1, "object");
+	List *found = objects_named(group, text);
+	List *blueprint;
+	char *kind;
+	ListCell *cell;
+
+	if (list_length(found) != 1)
+		ereport(
+			ERROR, errcode(found ? ERRCODE_AMBIGUOUS_ALIAS : ERRCODE_UNDEFINED_OBJECT),
+			errmsg("\"%s\" does not name one view, function, trigger, index, sequence or type",
+				   text),
+			errhint(
+				"Write it as in COMMENT ON, as in 'FUNCTION f(int)' or 'TRIGGER audit ON stock'. For a table, use repl.add_table()."));
+	kind = row_text(linitial(found), 0);
+	catalog_query("INSERT INTO repl.object_data VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", "itt",
+				  group->queue.id, kind, row_text(linitial(found), 1));
+	blueprint = blueprint_of_objects(group->queue.id, kind, row_text(linitial(found), 1));
+
+	/* Their statements replace what is there. */
+	if (strcmp(kind, "function") == 0 || strcmp(kind, "view") == 0 || strcmp(kind, "trigger") == 0)
+		lfirst(list_nth_cell(blueprint, list_length(blueprint) - 3)) = "";
+	publish_definition(group->name, true);
+	foreach(cell, group->others)
+		(void) step_at(group, lfirst(cell), STEP_CREATE, blueprint);
+	PG_RETURN_VOID();
+}
+
+static int
+number_of_columns(Oid relid)
+{
+	Relation rel = table_open(relid, AccessShareLock);
+	int count = RelationGetNumberOfAttributes(rel);
+
+	table_close(rel, AccessShareLock);
+	return count;
+}
+
+/* Each site would fill its rows differently. */
+static void
+refuse_changing_defaults(const Member *member, int columns_before)
+{
+	Relation rel = table_open(member->relid, AccessShareLock);
+
+	for (int i = columns_before; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+
+		if (!column->attisdropped && !partition_tree_is_empty(member->relid) &&
+			contain_mutable_functions(build_column_default(rel, i + 1)))
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("column \"%s\" of table %s would get other values at each master",
+					   NameStr(column->attname), relation_sql_name(member->relid)),
+				errhint(
+					"Add it with a constant default or none, and set the default in another call."));
+	}
+	table_close(rel, NoLock);
+}
+
+static void
+check_statements(const char *sql)
+{
+	ErrorData *error;
+	List *statements = try_raw_parser(sql, &error);
+	ListCell *cell;
+
+	if (error)
+		report_syntax_error(error, sql);
+	if (statements == NIL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("there is no statement to replicate"));
+	foreach(cell, statements)
+	{
+		Node *statement = lfirst_node(RawStmt, cell)->stmt;
+
+		if (IsA(statement, TransactionStmt) || IsA(statement, CopyStmt))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("cannot replicate COPY or transaction commands"),
+					errhint("The statements run in the caller's transaction."));
+	}
+}
+
+/* Without "$user", which another site's link user would take for its own. */
+static char *
+effective_search_path(void)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, fetch_search_path(false))
+		if (!isAnyTempNamespace(lfirst_oid(cell)))
+			names = lappend(names, get_namespace_name(lfirst_oid(cell)));
+	return quote_identifier_list(names);
+}
+
+/* The other masters could take it later, but must be known to follow. */
+Datum
+repl_replicate_ddl(PG_FUNCTION_ARGS)
+{
+	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
+	char *sql = text_argument(fcinfo, 1, "sql");
+	char *search_path = effective_search_path();
+	List *members = group_members(group);
+	List *widths = NIL;
+	ListCell *cell;
+
+	check_statements(sql);
+	foreach(cell, group->others)
+		(void) require_reachable(group, lfirst(cell));
+	foreach(cell, members)
+		widths = lappend_int(widths, number_of_columns(((Member *) lfirst(cell))->relid));
+	if (group->others)
+		enqueue_call(
+			&group->queue, (Heading){.kind = RECORD_DDL, .group = group->name},
+			&(CallArguments){2, (Oid[]){TEXTOID, TEXTOID},
+							 (Datum[]){CStringGetTextDatum(sql), CStringGetTextDatum(search_path)},
+							 (bool[2]){0}});
+	run_replicated_ddl(group->name, sql, search_path);
+	foreach(cell, group->others ? members : NIL)
+		if (member_by_id(((Member *) lfirst(cell))->id)->active)
+			refuse_changing_defaults(lfirst(cell),
+									 list_nth_int(widths, foreach_current_index(cell)));
+	PG_RETURN_VOID();
+}
