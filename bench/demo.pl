@@ -1,7 +1,8 @@
 #!/usr/bin/env perl
 # Usage: scripts/sandbox bench/demo.pl [--scale=N]
 #
-# Keeps a view at one server up to date with a busy table at another.
+# Keeps a view at one server up to date with a busy table at another; then
+# both write to one row, and resolve the conflict.
 
 use v5.26;
 use warnings;
@@ -34,6 +35,18 @@ sub show ($name, $sql) {
     return $site{$name}->run($sql);
 }
 
+sub link_to ($name, $link, $other) {
+    return show($name => sprintf q{SELECT repl.create_link('%s', '%s')}, $link, $site{$other}->remote_conninfo);
+}
+
+# Shows a query and its one row, which must be the one given.
+sub expect ($name, $sql, $wanted) {
+    my (undef, @rows) = show($name, $sql);
+    say '      ', s/[|]/ | /gr for @rows;
+    die "wanted $wanted\n" if "@rows" ne $wanted;
+    return;
+}
+
 sub refresh ($method) {
     my ($seconds, $row) = show(branch => "SELECT * FROM repl.refresh('accounts', '$method')");
     my (undef, $used, @counts) = split /[|]/, $row;
@@ -64,7 +77,7 @@ say "\nThe master keeps a log of the table's changes, and the branch gets a link
 show(master => 'CREATE EXTENSION repl');
 show(master => q{SELECT repl.create_log('pgbench_accounts')});
 show(branch => 'CREATE EXTENSION repl');
-show(branch => sprintf q{SELECT repl.create_link('hq', '%s')}, $site{master}->remote_conninfo);
+link_to(branch => 'hq', 'master');
 
 say "\nWhile pgbench runs ", thousands($RATE), ' transactions a second at the master:';
 under_load(sub {
@@ -85,3 +98,25 @@ check_copy($site{master}, 'pgbench_accounts', $site{branch}, 'accounts');
 
 say "\nA complete refresh reads every row, even when none has changed:";
 printf "\nThe last fast refresh took %.1f%% of that time.\n", 100 * $fast / refresh('complete');
+
+say "\nIn a master group, both servers write to the same table.";
+show(master => q{SELECT repl.set_site_name('hq')});
+show(branch => q{SELECT repl.set_site_name('branch')});
+link_to(master => 'branch', 'branch');
+show(master => 'CREATE TABLE stock (item text PRIMARY KEY, quantity int)');
+show(master => q{INSERT INTO stock VALUES ('bolt', 100)});
+show(master => q{SELECT repl.create_master_group('shop', 'stock')});
+show(master => q{SELECT repl.add_master('shop', 'branch')});
+
+say "\nEach sells some bolts.  By default that conflict parks the transaction, so no write is lost:";
+show(master => 'UPDATE stock SET quantity = quantity - 10');
+show(branch => 'UPDATE stock SET quantity = quantity - 1');
+expect(branch => q{SELECT errors FROM repl.push('hq')}, 1);
+expect(master => q{SELECT origin, conflict, old_row->'quantity', new_row->'quantity', current_row->'quantity'}
+      . ' FROM repl.deferred_errors', 'branch|update|100|99|90');
+
+say "\nThe additive method keeps both sales:";
+show(master => q{SELECT repl.add_resolution('stock', 'additive', columns => 'quantity')});
+expect(master => 'SELECT repl.retry_error()',              1);
+expect(master => q{SELECT errors FROM repl.push('branch')}, 0);
+expect($_     => 'TABLE stock', 'bolt|89') for qw(master branch);

@@ -21,6 +21,7 @@ use Bench::Workload::Force;
 use Bench::Workload::Jobs;
 use Bench::Workload::Latency;
 use Bench::Workload::Memory;
+use Bench::Workload::Push;
 use Bench::Workload::Tpch;
 use Bench::Workload::Views;
 use Bench::Workload::Wire;
@@ -34,7 +35,7 @@ my @workloads = pairs(
     Bench::Workload::Memory::workloads(),     Bench::Workload::Jobs::workloads(),
     Bench::Workload::Continuous::workloads(), Bench::Workload::Views::workloads(),
     Bench::Workload::Tpch::workloads(),       Bench::Workload::Force::workloads(),
-    Bench::Workload::Wire::workloads(),
+    Bench::Workload::Wire::workloads(),       Bench::Workload::Push::workloads(),
 );
 
 # A word names a workload, or every workload that has it before the slash.

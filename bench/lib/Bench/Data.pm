@@ -9,7 +9,7 @@ use Bench::Server;
 use Exporter qw(import);
 
 our @EXPORT_OK = qw(
-  ROWS_PER_SCALE PGBENCH_TABLES load_pgbench run_pgbench run_pgbench_for
+  ROWS_PER_SCALE PGBENCH_TABLES load_pgbench run_pgbench run_pgbench_for pipeline_pgbench
   update_accounts insert_accounts load_items insert_items check_copy
 );
 
@@ -30,9 +30,15 @@ sub _pgbench ($db, @options) {
     return $output =~ /^tps = ([\d.]+)/m ? $1 : die "pgbench printed no rate:\n$output\n";
 }
 
-# Both return transactions per second.
-sub run_pgbench ($db, $transactions, $seed) {
-    return _pgbench($db, '-t', $transactions / $CLIENTS, "--random-seed=$seed");
+# These return transactions per second.
+sub run_pgbench ($db, $transactions, $seed, @options) {
+    return _pgbench($db, '-t', $transactions / $CLIENTS, "--random-seed=$seed", @options);
+}
+
+# The same transactions, for a backlog that is built in a third of the time.
+sub pipeline_pgbench ($db, $transactions, $seed) {
+    my $scale = $db->query('SELECT count(*) FROM pgbench_branches');
+    return run_pgbench($db, $transactions, $seed, qw(-f bench/pgbench.sql -s), $scale);
 }
 
 sub run_pgbench_for ($db, $seconds, @options) {

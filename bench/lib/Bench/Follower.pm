@@ -12,10 +12,10 @@ use warnings;
 use experimental qw(signatures);
 
 use Bench::Data qw(check_copy);
-use Bench::Repl qw(create_link create_logs create_view refresh);
+use Bench::Repl qw(create_link create_logs create_view refresh create_master_group push_to);
 use Exporter    qw(import);
 
-our @EXPORT_OK = qw(remote_views local_views subscription builtin_views);
+our @EXPORT_OK = qw(remote_views local_views masters subscription builtin_views);
 
 sub _loaded ($server, $name, $data) {
     my $db = $server->create_database($name);
@@ -29,8 +29,8 @@ sub _follower ($data, $source, $copy, $prefix, $catch_up) {
     $copy->query("CREATE INDEX ON $prefix$tables[0] ($_)") for @{ $data->{indexes} // [] };
     $copy->query("VACUUM ANALYZE $prefix$_")               for @tables;
 
-    return sub ($change) {
-        my $seconds = $catch_up->(sub { $change->($source); $_->settle for $source, $copy });
+    return sub ($change, @options) {
+        my $seconds = $catch_up->(sub { $change->($source); $_->settle for $source, $copy }, @options);
         check_copy($source, $_, $copy, "$prefix$_") for @tables;
         return $seconds;
     };
@@ -57,6 +57,23 @@ sub remote_views ($bench, $data) {
 sub local_views ($bench, $data) {
     my $db = _loaded($bench->{master}, 'ours', $data);
     return _views($data, $db, $db, q{});
+}
+
+sub _push ($hq, $branch, $change) {
+    $change->();
+    return push_to($hq, 'branch');
+}
+
+# A master group of the sites hq and branch.  After the change, the sub may be
+# given another to call in place of _push.
+sub masters ($bench, $data) {
+    my ($hq, $branch) = map { _loaded($bench->{$_}, 'ours', $data) } qw(master branch);
+    create_master_group($data->{tables}, hq => $hq, branch => $branch);
+
+    return _follower($data, $hq, $branch, q{}, sub ($change, $push = undef) {
+        push_to($hq, 'branch');    # opens the link
+        return ($push // \&_push)->($hq, $branch, $change);
+    });
 }
 
 # Materialized views with the same keys as ours.

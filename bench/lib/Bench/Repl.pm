@@ -5,11 +5,13 @@ use v5.26;
 use warnings;
 use experimental qw(signatures);
 
-use Exporter qw(import);
+use Exporter   qw(import);
+use List::Util qw(pairs);
 
 our @EXPORT_OK = qw(
   create_link create_logs create_view define_view can_be_fast
   refresh force_refresh refresh_statement check_method
+  create_master_group push_to push_statement check_parked
 );
 
 sub _install ($db) {
@@ -17,10 +19,9 @@ sub _install ($db) {
     return;
 }
 
-# The link is named hq.
-sub create_link ($db, $master) {
+sub create_link ($db, $master, $name = 'hq') {
     _install($db);
-    $db->query(sprintf q{SELECT repl.create_link('hq', '%s')}, $master->remote_conninfo);
+    $db->query(sprintf q{SELECT repl.create_link('%s', '%s')}, $name, $master->remote_conninfo);
     return;
 }
 
@@ -65,6 +66,39 @@ sub refresh ($db, $method, @views) {
 # Returns seconds, and the method that was chosen.
 sub force_refresh ($db, $view) {
     return $db->run(refresh_statement('force', $view));
+}
+
+# Takes pairs of a site's name and its session, the definition site first.  The
+# tables must be equal at all of them.
+sub create_master_group ($tables, @names_and_sessions) {
+    my ($first, @others) = my @sites = pairs @names_and_sessions;
+    for my $site (@sites) {
+        my ($name, $db) = @{$site};
+        _install($db);
+        $db->query("SELECT repl.set_site_name('$name')");
+        create_link($db, $_->value, $_->key) for grep { $_->key ne $name } @sites;
+    }
+    $first->value->query(sprintf q{SELECT repl.create_master_group('bench', '%s')}, join ', ', @{$tables});
+    $first->value->query(sprintf q{SELECT repl.add_master('bench', '%s', copy_rows => false)}, $_->key) for @others;
+    return;
+}
+
+# Options are further arguments of push, as SQL.
+sub push_statement ($site, @options) {
+    return sprintf 'SELECT errors FROM repl.push(%s)', join ', ', "'$site'", @options;
+}
+
+# Dies unless the statement's rows say that it parked this many transactions.
+sub check_parked ($parked, @rows) {
+    die "wanted $parked parked transactions, got (@rows)\n" if "@rows" ne $parked;
+    return;
+}
+
+# Pushes the whole queue, of which this many must be parked.  Returns seconds.
+sub push_to ($db, $site, $parked = 0, @options) {
+    my ($seconds, @rows) = $db->run(push_statement($site, @options));
+    check_parked($parked, @rows);
+    return $seconds;
 }
 
 1;

@@ -1,5 +1,5 @@
-# Fast refresh after many changes: over a link beside logical replication, and
-# locally beside REFRESH MATERIALIZED VIEW.
+# Catching up on many changes: fast refresh over a link, and push, beside logical
+# replication; local fast refresh beside REFRESH MATERIALIZED VIEW.
 package Bench::Workload::Catchup;
 
 use v5.26;
@@ -7,14 +7,16 @@ use warnings;
 use experimental qw(signatures);
 
 use Bench::Data qw(
-  PGBENCH_TABLES load_pgbench run_pgbench update_accounts insert_accounts load_items insert_items
+  PGBENCH_TABLES load_pgbench run_pgbench pipeline_pgbench update_accounts insert_accounts
+  load_items insert_items
 );
-use Bench::Follower qw(remote_views local_views subscription builtin_views);
+use Bench::Follower qw(remote_views local_views masters subscription builtin_views);
 use Bench::Report   qw(medians report thousands);
 use List::Util      qw(pairmap);
 
 my %REMOTE = (followers => [ \&remote_views, \&subscription ],  against => 'logical replication');
 my %LOCAL  = (followers => [ \&local_views,  \&builtin_views ], against => 'REFRESH MAT. VIEW');
+my %PUSH   = (followers => [ \&masters,      \&subscription ],  against => 'logical replication');
 
 # The size of a change is a share of the table's rows.
 my @PGBENCH_CHANGES = (
@@ -38,6 +40,13 @@ my @PGBENCH_CHANGES = (
     },
 );
 
+# Where a push's workloads differ from those.
+my %FOR_PUSH = (
+    pgbench => [ speedup => 3, make => \&pipeline_pgbench ],
+    update  => [ speedup => 2 ],
+    insert  => [ speedup => undef ],
+);
+
 my @WIDE_COLUMNS = map {
     (   "n + $_ AS count_$_",
         "md5((n + $_)::text) AS note_$_",
@@ -57,6 +66,7 @@ sub workloads () {
         (pairmap { _pgbench_workload("catchup/$a", \%REMOTE, %{$b}) } @PGBENCH_CHANGES),
         (pairmap { _shape_workload("shapes/$a", %{$b}) } @SHAPES),
         (pairmap { _pgbench_workload("local/$a", \%LOCAL, %{$b}, speedup => undef) } @PGBENCH_CHANGES),
+        (pairmap { _pgbench_workload("push/$a", \%PUSH, %{$b}, @{ $FOR_PUSH{$a} }) } @PGBENCH_CHANGES),
     );
 }
 

@@ -1,19 +1,22 @@
-# Peak private memory around one huge transaction.  Needs Linux's /proc.
+# Peak private memory around a huge transaction or backlog.  Needs Linux's /proc.
 package Bench::Workload::Memory;
 
 use v5.26;
 use warnings;
 use experimental qw(signatures);
 
-use Bench::Data   qw(load_items insert_items check_copy);
-use Bench::Repl   qw(create_link create_logs create_view refresh_statement check_method);
+use Bench::Data qw(load_items insert_items check_copy);
+use Bench::Repl qw(
+  create_link create_logs create_view refresh_statement check_method
+  create_master_group push_statement check_parked
+);
 use Bench::Report qw(report thousands);
 use List::Util    qw(max);
 
 my $SAMPLE_SECONDS = 0.01;
 
 sub workloads () {
-    return (memory => \&_memory);
+    return (memory => \&_memory, push_memory => \&_push_memory);
 }
 
 # In megabytes; zero for a process that has just ended.
@@ -45,6 +48,31 @@ sub _peaks ($sql, @observers) {
     return (\@rows, @peaks);
 }
 
+# In megabytes.
+sub _limit ($db) {
+    return $db->query(q{SELECT pg_size_bytes(current_setting('maintenance_work_mem')) >> 20});
+}
+
+# Pairs of a name and a statement that writes this many rows, at first to an empty table.
+sub _transactions ($rows) {
+    return (
+        [ 'INSERT of ' . thousands($rows), insert_items('items', 1, $rows) ],
+        [ 'UPDATE of ' . thousands($rows), 'UPDATE items SET amount = amount + 1' ],
+    );
+}
+
+# Such a pair for this many transactions, each of which changes another row.
+sub _backlog ($count) {
+    return [ 'backlog of ' . thousands($count), <<~"SQL" ];
+        DO \$\$ BEGIN
+            FOR i IN 1 .. $count LOOP
+                UPDATE items SET amount = amount + 1 WHERE id = i;
+                COMMIT;
+            END LOOP;
+        END \$\$
+        SQL
+}
+
 # Memory hardly varies, so there is one run.
 sub _memory ($bench) {
     my ($source, $copy) = map { $bench->{$_}->create_database('bench') } qw(master branch);
@@ -56,21 +84,48 @@ sub _memory ($bench) {
     create_view($copy, 'items', 'items@hq');
     $copy = $copy->another;    # closes the link
 
-    my %limit = (
-        theirs  => $copy->query(q{SELECT pg_size_bytes(current_setting('maintenance_work_mem')) >> 20}),
-        unit    => 'MB',
-        against => 'maintenance_work_mem',
-    );
-    for my $write (insert_items('items', 1, $rows), 'UPDATE items SET amount = amount + 1') {
+    my %limit = (theirs => _limit($copy), unit => 'MB', against => 'maintenance_work_mem');
+    for my $transaction (_transactions($rows)) {
+        my ($what, $write) = @{$transaction};
         my (undef, $writer) = _peaks($write, $source);
         my ($methods, $branch, $master) = _peaks(refresh_statement('fast', 'items'), $copy, $source);
         check_method('fast', 1, @{$methods});
         check_copy($source, 'items', $copy, 'items');
 
-        my $what = sprintf '%s of %s', $write =~ /^(\w+)/, thousands($rows);
         report($bench, "$what: branch", ours => $branch, %limit, at_most => 100);
         report($bench, "$what: master", ours => $master, %limit, at_most => 100);
         report($bench, "$what: writer", ours => $writer, %limit);
+    }
+    return;
+}
+
+# Returns, for each kind of write, its name and the peak of each process.
+sub _push_peaks ($bench, $rows) {
+    my ($hq, $branch) = map { $bench->{$_}->create_database("items$rows") } qw(master branch);
+    load_items($_, 'items', 0) for $hq, $branch;
+    create_master_group(['items'], hq => $hq, branch => $branch);
+    $hq = $hq->another;    # closes the link
+
+    my @results;
+    for my $change (_transactions($rows), _backlog($rows / 5)) {
+        my ($what, $write) = @{$change};
+        my (undef, $writer) = _peaks($write, $hq);
+        my ($parked, $sender, $receiver) = _peaks(push_statement('branch'), $hq, $branch);
+        check_parked(0, @{$parked});
+        check_copy($hq, 'items', $branch, 'items');
+        push @results, { what => $what, writer => $writer, sender => $sender, receiver => $receiver };
+    }
+    return \@results;
+}
+
+sub _push_memory ($bench) {
+    my ($small, $large) = map { _push_peaks($bench, $_ * $bench->{rows}) } 1, 10;
+    my $limit = _limit($bench->{branch}->session('postgres'));
+    for my $i (keys @{$large}) {
+        report($bench, "$large->[$i]{what}: $_",
+            ours => $large->[$i]{$_}, theirs => $small->[$i]{$_}, unit => 'MB',
+            against => $small->[$i]{what}, limit => $limit)
+          for qw(writer sender receiver);
     }
     return;
 }
