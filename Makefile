@@ -14,7 +14,7 @@ PG_CONFIG ?= pg_config
 export PG_CONFIG
 
 # These goals install what they need, so they must work before PGXS exists.
-STANDALONE = test soak-views demo bench lint format
+STANDALONE = test soak-views soak-masters demo bench lint format
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs))
@@ -36,6 +36,10 @@ test:
 soak-views:
 	@REPL_TEST_SEED=$${REPL_TEST_SEED:-$$(date +%s)} REPL_TEST_LENGTH=$${REPL_TEST_LENGTH:-50} \
 		$(MAKE) -s test TESTS='t/035_random_queries.pl t/037_on_commit.pl'
+
+soak-masters:
+	@REPL_TEST_SEED=$${REPL_TEST_SEED:-$$(date +%s)} REPL_TEST_LENGTH=$${REPL_TEST_LENGTH:-20} \
+		$(MAKE) -s test TESTS=t/044_random_masters.pl
 
 demo:
 	@scripts/packages server
