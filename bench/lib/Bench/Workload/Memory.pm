@@ -62,15 +62,18 @@ sub _transactions ($rows) {
 }
 
 # Such a pair for this many transactions, each of which changes another row.
-sub _backlog ($count) {
-    return [ 'backlog of ' . thousands($count), <<~"SQL" ];
-        DO \$\$ BEGIN
-            FOR i IN 1 .. $count LOOP
+# PL/pgSQL keeps some memory for each COMMIT until its procedure returns.
+sub _backlog ($db, $count) {
+    $db->query(<<~'SQL');
+        CREATE PROCEDURE change_thousand(top int) LANGUAGE plpgsql AS $$ BEGIN
+            FOR i IN top - 999 .. top LOOP
                 UPDATE items SET amount = amount + 1 WHERE id = i;
                 COMMIT;
             END LOOP;
-        END \$\$
+        END $$
         SQL
+    return [ 'backlog of ' . thousands($count),
+        "DO 'BEGIN FOR top IN 1000 .. $count BY 1000 LOOP CALL change_thousand(top); END LOOP; END'" ];
 }
 
 # Memory hardly varies, so there is one run.
@@ -107,7 +110,7 @@ sub _push_peaks ($bench, $rows) {
     $hq = $hq->another;    # closes the link
 
     my @results;
-    for my $change (_transactions($rows), _backlog($rows / 5)) {
+    for my $change (_transactions($rows), _backlog($hq, $rows / 5)) {
         my ($what, $write) = @{$change};
         my (undef, $writer) = _peaks($write, $hq);
         my ($parked, $sender, $receiver) = _peaks(push_statement('branch'), $hq, $branch);
