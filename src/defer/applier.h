@@ -16,8 +16,9 @@ typedef struct ApplyOptions
 	bool stop_on_error; /* after parking one */
 	bool lock_rows;		/* before reading them, for when others are writing too */
 	bool speculative;	/* any conflict is a serialization failure */
-	bool forced;		/* there are no conflicts: each change says what is to be */
-	bool retrying;		/* markers have been heeded before */
+	bool hopeful; /* a new key is taken to be free; if it is not, that is a serialization failure */
+	bool forced;  /* there are no conflicts: each change says what is to be */
+	bool retrying; /* markers have been heeded before */
 } ApplyOptions;
 
 /* Where a transaction failed, as far as is known. */
@@ -41,6 +42,7 @@ typedef struct Row
 	const Transaction *transaction; /* these two changed it last; NULL if none has */
 	const Record *record;
 
+	bool only_inserted; /* by its one change */
 	bool existed;
 	RowAddress address;
 	ByteReader original;

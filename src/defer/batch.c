@@ -130,6 +130,7 @@ row_of_change(Applier *applier, Replica *replica)
 	entry = rows_insert(replica->rows, &sought, &found);
 	if (!found)
 		entry->row = add_row(replica, sought.key);
+	entry->row->only_inserted = !found && change->kind == CHANGE_INSERT;
 	return entry->row;
 }
 
@@ -175,6 +176,13 @@ static bool
 locks_rows(const Applier *applier, const Replica *replica)
 {
 	return applier->options.lock_rows || replica->member.versioned;
+}
+
+/* Not with other unique keys, whose passing duplicates would look like those of the primary key. */
+static bool
+hopes_for_free_keys(const Applier *applier, const Replica *replica)
+{
+	return applier->options.hopeful && !locks_rows(applier, replica) && replica->unique_keys == NIL;
 }
 
 static void
@@ -223,6 +231,8 @@ fetch_rows(const Applier *applier, Replica *replica, Snapshot snapshot)
 		Row *row = nth_row(replica, i);
 		TupleTableSlot *found;
 
+		if (row->only_inserted && hopes_for_free_keys(applier, replica))
+			continue;
 		read_key(replica, row, sought);
 		found = writer_find(access.writer, sought, lock, &row->address);
 		row->exists = row->existed = found != NULL;
@@ -359,7 +369,11 @@ write_rows(Applier *applier, Replica *replica, Snapshot snapshot)
 	replica_release(access);
 	for (int i = 0; replica->versions && i < count; i++)
 		write_version(replica, written[i]);
-	if (checks_are_due(replica->index_checks) && !applier->options.forced)
+	if (!checks_are_due(replica->index_checks))
+		return;
+	if (hopes_for_free_keys(applier, replica))
+		report_concurrent_update();
+	if (!applier->options.forced)
 		merge_written_rows(applier, replica, written, count);
 }
 

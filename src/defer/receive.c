@@ -36,6 +36,9 @@ PG_FUNCTION_INFO_V1(repl_receive);
 
 int push_lock_timeout = 30000;
 
+/* The latest run that had to lock rows; its other chunks would too. */
+static uint64 contended_run;
+
 typedef struct Reception
 {
 	ChunkHeader header; /* its bases move as ranges are committed */
@@ -299,6 +302,7 @@ handle_contention(Reception *reception, ErrorData *error)
 	if (reception->lock_rows && reception->range == 1)
 		pause_for(1);
 	reception->lock_rows = true;
+	contended_run = reception->header.run;
 }
 
 /* Returns whether the range's one transaction is to be parked. */
@@ -335,6 +339,7 @@ prepare_attempt(Reception *reception, bool early)
 	reception->applier = applier_create(
 		(ApplyOptions){.origin = reception->header.origin,
 					   .may_park = !early,
+					   .hopeful = true,
 					   .stop_on_error = (reception->header.flags & CHUNK_STOP_ON_ERROR) != 0,
 					   .lock_rows = reception->lock_rows || early,
 					   .speculative = early});
@@ -464,6 +469,7 @@ receive(ByteReader in, bool may_commit, StringInfo answer)
 	reception->may_commit = may_commit;
 	reception->limit = reception->count;
 	reception->suspect = -1;
+	reception->lock_rows = header->run == contended_run;
 	reception->inbound = palloc(header->nfeeds * sizeof(Inbound));
 	reception->reply.progress = palloc(header->nfeeds * sizeof(FeedProgress));
 	receive_chunk(reception, answer);

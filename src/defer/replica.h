@@ -5,6 +5,8 @@
 #ifndef REPL_DEFER_REPLICA_H
 #define REPL_DEFER_REPLICA_H
 
+#include "nodes/parsenodes.h"
+
 #include "apply/writer.h"
 #include "base/identity.h"
 #include "change/record.h"
