@@ -373,6 +373,7 @@ CREATE TABLE repl.inbound_data (
     incarnation text,
     progress bytea NOT NULL,
     halted bigint NOT NULL,
+    versions_purged timestamptz,
     PRIMARY KEY (channel, origin)
 );
 
@@ -751,7 +752,6 @@ CREATE TABLE repl.passed_data (
     origin text,
     history bigint NOT NULL,
     xid xid8 NOT NULL,
-    purged timestamptz NOT NULL,    -- when such a report last led to a purge
     PRIMARY KEY (log, site, origin)
 );
 

@@ -20,7 +20,7 @@
 #include "log/buffer.h"
 #include "log/version.h"
 
-#define PURGE_PERIOD_SECONDS 60
+#define VERSION_BYTES_A_SECOND (512 * 1024)
 
 static const KeyedColumns inbound_columns = {"inbound_data_pkey",
 											 {"incarnation", "progress", "halted"}};
@@ -114,17 +114,29 @@ void
 inbound_note_marker(const Record *record, const char *origin)
 {
 	Marker marker = marker_decode(record->body, record->heading->layout->encoding);
-	CatalogRow due = catalog_row(
-		"INSERT INTO repl.passed_data AS p"
-		" SELECT DISTINCT log, $2, $3, $4, $5, now() FROM repl.master_group_data g"
-		" JOIN repl.resolution_data r USING (log) WHERE g.name = $1 AND r.method = 'latest_change'"
-		" ON CONFLICT (log, site, origin) DO UPDATE SET history = $4, xid = $5,"
-		"  purged = CASE WHEN p.purged < now() - $6 * interval '1 s' THEN now() ELSE p.purged END"
-		" RETURNING log, purged = now()",
-		"tttldi", record->heading->group, origin, marker.site, marker.reach.settled_history,
-		XID8OID, UInt64GetDatum(marker.reach.settled_xid), PURGE_PERIOD_SECONDS);
 
-	if (due && DatumGetBool(due[1].value))
+	catalog_query(
+		"INSERT INTO repl.passed_data SELECT DISTINCT log, $2, $3, $4, $5 FROM repl.master_group_data g"
+		" JOIN repl.resolution_data r USING (log) WHERE g.name = $1 AND r.method = 'latest_change'"
+		" ON CONFLICT (log, site, origin) DO UPDATE SET history = $4, xid = $5",
+		"tttld", record->heading->group, origin, marker.site, marker.reach.settled_history, XID8OID,
+		UInt64GetDatum(marker.reach.settled_xid));
+}
+
+/* At the end of a push.  It reads all the versions, so it pauses for longer the more there are. */
+void
+inbound_purge_versions(const Inbound *inbound)
+{
+	CatalogRow due = catalog_row(
+		"UPDATE repl.inbound_data SET versions_purged = clock_timestamp() FROM repl.master_group_data g"
+		" WHERE channel = $1 AND origin = $2 AND g.name = $1"
+		"  AND EXISTS (SELECT FROM repl.resolution_data WHERE log = g.log AND method = 'latest_change')"
+		"  AND coalesce(versions_purged, '-infinity') < clock_timestamp()"
+		"      - pg_relation_size('repl.version_data') / $3 * interval '1 s'"
+		" RETURNING g.log",
+		"tti", inbound->channel, inbound->origin, VERSION_BYTES_A_SECOND);
+
+	if (due)
 		versions_purge(DatumGetInt32(due[0].value));
 }
 

@@ -23,6 +23,7 @@ extern void inbound_authorize(const ChunkFeed *feed);
 extern void inbound_store(const Inbound *inbound);
 extern const char *inbound_awaited_site(const Record *marker);
 extern void inbound_note_marker(const Record *marker, const char *origin);
+extern void inbound_purge_versions(const Inbound *inbound);
 extern void inbound_enqueue_marker(const Inbound *inbound);
 extern void check_deferred_constraints(void);
 

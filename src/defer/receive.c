@@ -97,6 +97,13 @@ locate(Reception *reception, bool lock)
 	return outcome;
 }
 
+static bool
+completes_push(const Reception *reception)
+{
+	return reception->next + reception->taken == reception->count &&
+		   (reception->header.flags & CHUNK_COMPLETE);
+}
+
 static void
 advance_feed(const Reception *reception, int feed, Inbound *inbound)
 {
@@ -122,7 +129,7 @@ advance_feed(const Reception *reception, int feed, Inbound *inbound)
 	}
 	if (last)
 		progress_step(&inbound->progress, &header->window, last->key);
-	if (reception->next + reception->taken == reception->count && (header->flags & CHUNK_COMPLETE))
+	if (completes_push(reception))
 		progress_complete(&inbound->progress, &header->window);
 	inbound_store(inbound);
 	has_news |= after->last.history != 0 && after->settled_xid > after->highest_xid &&
@@ -146,6 +153,9 @@ advance(Reception *reception)
 		for (int marker = 0; marker < transaction->markers; marker++)
 			inbound_note_marker(&transaction->records[marker], reception->header.origin);
 	}
+	for (int i = 0; i < reception->header.nfeeds; i++)
+		if (reception->header.feeds[i].of_group && completes_push(reception))
+			inbound_purge_versions(&reception->inbound[i]);
 }
 
 /* Waiting less than the deadlock timeout makes us, not a local transaction, give way. */
