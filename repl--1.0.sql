@@ -706,8 +706,10 @@ CREATE TABLE repl.member_data (
     number int NOT NULL,
     tbl regclass,
     active bool NOT NULL DEFAULT false,
+    search_path text NOT NULL,      -- for its owner's code
+    time_zone text NOT NULL,
     shape text NOT NULL,
-    renames text[] NOT NULL DEFAULT '{}',
+    alterations text[] NOT NULL DEFAULT '{}',
     UNIQUE (log, number)
 );
 CREATE UNIQUE INDEX ON repl.member_data (tbl) WHERE active;

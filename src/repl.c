@@ -44,6 +44,12 @@ at_xact(XactEvent event, void *unused)
 }
 
 static void
+refresh_commit_views(void)
+{
+	commit_views_at_xact(XACT_EVENT_PRE_COMMIT);
+}
+
+static void
 at_subxact(SubXactEvent event, SubTransactionId own, SubTransactionId parent, void *unused)
 {
 	buffer_at_subxact(event);
@@ -98,6 +104,7 @@ _PG_init(void)
 							 "Allows DDL that changes a replicated table at this site only.", NULL,
 							 &allow_local_ddl, false, PGC_USERSET, 0, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
+	receive_before_commit = refresh_commit_views;
 	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();
 	past_scan_install();

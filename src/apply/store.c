@@ -103,6 +103,9 @@ select_triggers(Store *store)
 		firing->trig_delete_after_row |= !before && TRIGGER_FOR_DELETE(trigger->tgtype);
 		trigger->tgenabled = TRIGGER_FIRES_ALWAYS;
 
+		/* At commit it would run as the caller, not the owner. */
+		trigger->tgdeferrable = trigger->tginitdeferred = false;
+
 		/* Left to the executor, a function's cache would land in our per-row memory. */
 		fmgr_info(trigger->tgfoid, &store->info->ri_TrigFunctions[firing->numtriggers]);
 		firing->triggers = all->triggers;

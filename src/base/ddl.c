@@ -48,8 +48,13 @@ named_partition(const AlterTableCmd *command)
 }
 
 static void
-read_subcommand(List **events, Oid relid, const AlterTableCmd *command)
+read_subcommand(List **events, Oid relid, const CollectedATSubcmd *collected)
 {
+	const AlterTableCmd *command = castNode(AlterTableCmd, collected->parsetree);
+
+	/* IF EXISTS or IF NOT EXISTS has skipped it. */
+	if (command->missing_ok && !OidIsValid(collected->address.objectId))
+		return;
 	switch (command->subtype)
 	{
 		case AT_AttachPartition:
@@ -78,6 +83,12 @@ read_subcommand(List **events, Oid relid, const AlterTableCmd *command)
 #endif
 		case AT_DropColumn:
 			add_event(events, DDL_COLUMN_DROPPED, relid, command->name);
+			break;
+#if PG_VERSION_NUM < 160000
+		case AT_AddColumnRecurse:
+#endif
+		case AT_AddColumn:
+			add_event(events, DDL_COLUMN_ADDED, relid, castNode(ColumnDef, command->def)->colname);
 			break;
 		case AT_AddIndex:
 		case AT_AddIndexConstraint:
@@ -167,9 +178,7 @@ read_commands(void)
 			read_simple_command(&events, command->parsetree, DatumGetObjectId(row[1].value));
 		else if (command->type == SCT_AlterTable)
 			foreach(sub, command->d.alterTable.subcmds)
-				read_subcommand(
-					&events, command->d.alterTable.objectId,
-					castNode(AlterTableCmd, ((CollectedATSubcmd *) lfirst(sub))->parsetree));
+				read_subcommand(&events, command->d.alterTable.objectId, lfirst(sub));
 	}
 	return events;
 }
@@ -180,15 +189,19 @@ read_drops(void)
 	List *events = NIL;
 	ListCell *cell;
 
-	foreach(cell, catalog_query("SELECT objid, address_names[3], object_type = 'table column'"
-								" FROM pg_event_trigger_dropped_objects()"
-								" WHERE object_type IN ('table', 'table column', 'trigger')"
-								" AND NOT is_temporary",
-								""))
+	foreach(cell,
+			catalog_query("SELECT objid, address_names[3], object_type = 'table column',"
+						  " CASE object_type WHEN 'server' THEN address_names[1] END"
+						  " FROM pg_event_trigger_dropped_objects()"
+						  " WHERE object_type IN ('table', 'table column', 'trigger', 'server')"
+						  " AND NOT is_temporary",
+						  ""))
 	{
 		CatalogRow row = lfirst(cell);
 
-		if (DatumGetBool(row[2].value))
+		if (!row[3].isnull)
+			add_event(&events, DDL_SERVER_DROPPED, InvalidOid, row_text(row, 3));
+		else if (DatumGetBool(row[2].value))
 			add_event(&events, DDL_TABLE_ALTERED, DatumGetObjectId(row[0].value), NULL);
 		else if (row[1].isnull)
 			add_event(&events, DDL_TABLE_DROPPED, DatumGetObjectId(row[0].value), NULL);
@@ -250,6 +263,7 @@ ddl_affected_ids(const DdlEvent *event, const TriggerFamily *family)
 		case DDL_PERSISTENCE_CHANGED:
 			return triggers_ids_on(family, event->object);
 		case DDL_COLUMN_REWRITTEN:
+		case DDL_COLUMN_ADDED:
 		case DDL_COLUMN_RENAMED:
 		case DDL_COLUMN_DROPPED:
 		case DDL_KEY_ADDED:

@@ -15,6 +15,7 @@ typedef enum DdlKind
 	DDL_PARTITION_DETACHED,
 	DDL_CHILD_ADDED,	  /* by inheritance */
 	DDL_COLUMN_REWRITTEN, /* its values changed without a trigger firing */
+	DDL_COLUMN_ADDED,
 	DDL_COLUMN_RENAMED,
 	DDL_COLUMN_DROPPED,
 	DDL_KEY_ADDED,
@@ -26,7 +27,8 @@ typedef enum DdlKind
 	DDL_TABLE_DROPPED,
 	DDL_TYPE_CHANGED, /* stored values now read differently */
 	DDL_SERVER_RENAMED,
-	DDL_SERVER_DROPPING
+	DDL_SERVER_DROPPING,
+	DDL_SERVER_DROPPED
 } DdlKind;
 
 typedef struct DdlEvent

@@ -55,6 +55,37 @@ type_components(Oid type)
 	return add_components(NIL, type);
 }
 
+/* The roles, superusers aside, whose code may run when a value of it is read or cast. */
+List *
+type_authors(Oid type)
+{
+	List *roles = NIL;
+	ListCell *cell;
+
+	foreach(cell, type_components(type))
+	{
+		Oid owner = ((Form_pg_type) GETSTRUCT(
+						 SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(lfirst_oid(cell)))))
+						->typowner;
+
+		if (!superuser_arg(owner))
+			roles = list_append_unique_oid(roles, owner);
+	}
+	return roles;
+}
+
+/* Whether all those could act as the role anyway. */
+bool
+type_is_trusted_by(Oid type, Oid role)
+{
+	ListCell *cell;
+
+	foreach(cell, type_authors(type))
+		if (!has_privs_of_role(lfirst_oid(cell), role))
+			return false;
+	return true;
+}
+
 static bool
 has_portable_binary_form(Oid type)
 {

@@ -41,6 +41,8 @@ typedef struct Codec
 } Codec;
 
 extern List *type_components(Oid type);
+extern List *type_authors(Oid type);
+extern bool type_is_trusted_by(Oid type, Oid role);
 extern bool type_travels_in_binary(Oid type);
 extern void codec_init(Codec *codec, Oid type, int32 typmod, bool binary, int encoding);
 extern void codec_init_foreign(Codec *codec, const Layout *layout, int column);

@@ -3,17 +3,19 @@
  *		Encoded rows as jsonb, for people to read.
  *
  * A value that this database cannot read, which may be why its transaction was parked, is
- * shown as its bytes.
+ * shown as its bytes.  So is one that several roles' code would have to read.
  */
 #include "postgres.h"
 
 #include "access/transam.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/jsonb.h"
 
+#include "base/identity.h"
 #include "base/subtransaction.h"
 #include "change/codec.h"
 #include "change/json.h"
@@ -23,6 +25,7 @@ typedef struct JsonColumn
 	const char *name;
 	bool readable;
 	bool may_fail;
+	List *authors; /* of its type; no more than one */
 	Codec codec;
 	FmgrInfo to_jsonb;
 
@@ -48,7 +51,8 @@ json_form(const Layout *layout, const List *names)
 		Oid type = layout_find_type(&layout->columns[form->width]);
 
 		column->name = names ? list_nth(names, form->width) : layout->columns[form->width].name;
-		column->readable = OidIsValid(type);
+		column->authors = OidIsValid(type) ? type_authors(type) : NIL;
+		column->readable = OidIsValid(type) && list_length(column->authors) <= 1;
 		if (!column->readable)
 			continue;
 		column->may_fail = type >= FirstGenbkiObjectId ||
@@ -66,12 +70,23 @@ json_form(const Layout *layout, const List *names)
 }
 
 static void
-convert(void *argument)
+convert(JsonColumn *column)
 {
-	JsonColumn *column = argument;
-
 	column->result =
 		FunctionCall1(&column->to_jsonb, codec_decode(&column->codec, column->field, &(bool){0}));
+}
+
+/* A cast to json, or a domain's check, is its author's code. */
+static void
+convert_as_author(void *argument)
+{
+	JsonColumn *column = argument;
+	SavedIdentity saved =
+		identity_assume(column->authors ? linitial_oid(column->authors) : GetUserId());
+
+	settings_pin_search_path();
+	convert(column);
+	identity_restore(saved);
 }
 
 static JsonbValue
@@ -89,7 +104,7 @@ json_value(JsonColumn *column, Field field)
 	if (field.length == FIELD_NULL)
 		return value;
 	column->field = field;
-	if (!column->readable || (column->may_fail && try_step(convert, column)))
+	if (!column->readable || (column->may_fail && try_step(convert_as_author, column)))
 		return json_string(TextDatumGetCString(DirectFunctionCall2(
 			binary_encode, PointerGetDatum(bytes_to_bytea(byte_reader(field.data, field.length))),
 			CStringGetTextDatum("escape"))));

@@ -7,19 +7,20 @@
 #include "change/record.h"
 
 ByteReader
-heading_encode(const Heading *heading)
+heading_encode(Heading heading)
 {
 	const Layout *layout =
-		heading->layout ? heading->layout : layout_create(0, GetDatabaseEncoding());
+		heading.layout ? heading.layout : layout_create(0, GetDatabaseEncoding());
 	StringInfoData out;
 
 	initStringInfo(&out);
-	write_byte(&out, heading->kind);
+	write_byte(&out, heading.kind);
 	layout_write(&out, layout);
-	write_string(&out, heading->group, layout->encoding);
-	write_number(&out, heading->number);
-	write_string(&out, heading->object, layout->encoding);
-	write_string(&out, heading->caller, layout->encoding);
+	write_string(&out, heading.group, layout->encoding);
+	write_number(&out, heading.number);
+	write_number(&out, heading.alterations);
+	write_string(&out, heading.object, layout->encoding);
+	write_string(&out, heading.caller, layout->encoding);
 	return bytes_written(&out);
 }
 
@@ -37,6 +38,7 @@ heading_decode(ByteReader bytes)
 	heading->layout = layout_read(&bytes);
 	heading->group = read_string(&bytes, heading->layout->encoding);
 	heading->number = read_number_up_to(&bytes, PG_INT32_MAX);
+	heading->alterations = read_number_up_to(&bytes, PG_INT32_MAX / 4);
 	heading->object = read_string(&bytes, heading->layout->encoding);
 	heading->caller = read_string(&bytes, heading->layout->encoding);
 	return heading;

@@ -3,7 +3,7 @@
  *		The records of deferred transactions, the same in a queue, on the wire and when parked.
  *
  *		record:		heading's number, the heading if it is new, stamp, length, body
- *		heading:	length, kind, layout, group, table's number, object, caller
+ *		heading:	length, kind, layout, group, table's number and alterations, object, caller
  *
  * Headings are numbered from 1 as a stream introduces them.  A record without one is its
  * reader's own business.
@@ -28,6 +28,7 @@ typedef struct Heading
 	RecordKind kind;
 	const char *group; /* empty for a call */
 	int32 number;
+	int32 alterations; /* that the table had had */
 	const char *object;
 	const char *caller; /* of a call */
 	Layout *layout;
@@ -81,7 +82,7 @@ typedef struct RecordReader
 	List *parsed;
 } RecordReader;
 
-extern ByteReader heading_encode(const Heading *heading);
+extern ByteReader heading_encode(Heading heading);
 extern Heading *heading_decode(ByteReader bytes);
 
 extern void record_writer_init(RecordWriter *writer);

@@ -108,12 +108,13 @@ applier_run(Applier *applier, Transaction *transactions, int count)
 				batch_add(applier, transaction, record);
 				continue;
 			}
-			batch_flush(applier);
+			batch_flush(applier, true);
 			if (!applier->stopped_at)
 				run_call(applier, transaction, record);
 		}
 	}
-	batch_flush(applier);
+	batch_flush(applier, count > 0 && transactions[count - 1].in_pieces &&
+							 !transactions[count - 1].is_last_piece);
 	if (applier->stopped_at == NULL)
 		return taken;
 	applier->waiting_for = NULL;
@@ -121,7 +122,7 @@ applier_run(Applier *applier, Transaction *transactions, int count)
 }
 
 static void
-run_piece(ByteReader stream, void *argument)
+run_piece(ByteReader stream, bool last, void *argument)
 {
 	PieceRun *run = argument;
 	MemoryContext caller;
@@ -141,6 +142,7 @@ run_piece(ByteReader stream, void *argument)
 		piece->key = run->key;
 		piece->earlier = run->earlier;
 		piece->in_pieces = true;
+		piece->is_last_piece = last;
 		run->earlier += piece->count - piece->markers;
 		(void) applier_run(run->applier, piece, 1);
 	}

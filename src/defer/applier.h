@@ -60,6 +60,7 @@ typedef struct Applier
 	bool has_called;
 
 	/* The batch at hand. */
+	bool ends_midway; /* of a transaction */
 	StringInfoData events;
 	StringInfoData undo;
 	List *extra_rows; /* pairs of a Replica and an image, that resolutions insert */
@@ -72,7 +73,7 @@ typedef struct Applier
 } Applier;
 
 /* Calls the visitor with each piece of one transaction. */
-typedef void (*PieceVisitor)(ByteReader stream, void *argument);
+typedef void (*PieceVisitor)(ByteReader stream, bool last, void *argument);
 typedef void (*PieceSource)(void *source, PieceVisitor visit, void *argument);
 
 /* applier.c */
@@ -84,7 +85,7 @@ extern void applier_finish(Applier *applier);
 
 /* batch.c */
 extern void batch_add(Applier *applier, const Transaction *transaction, const Record *record);
-extern void batch_flush(Applier *applier);
+extern void batch_flush(Applier *applier, bool ends_midway);
 
 /* merge.c */
 extern bool merge_change(Applier *applier, Replica *replica, Row *row, int64 version);

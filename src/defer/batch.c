@@ -150,6 +150,8 @@ batch_add(Applier *applier, const Transaction *transaction, const Record *record
 	event.body = replica_translate(record->heading, record->body);
 	(void) read_event(replica, event.body);
 	replica_require_privilege(replica, replica->change.kind);
+	if (applier->options.forced && event.replica->rows == NULL)
+		require_relation_owner(replica->member.relid);
 	event.row = row_of_change(applier, replica);
 	for (int i = 0; i < replica->layout->width; i++)
 		if (replica->change.kind != CHANGE_UPDATE || replica->rules.has_function ||
@@ -414,14 +416,15 @@ flush_events(void *argument)
 }
 
 void
-batch_flush(Applier *applier)
+batch_flush(Applier *applier, bool ends_midway)
 {
 	MemoryContext caller;
 
 	if (applier->events.len == 0)
 		return;
+	applier->ends_midway = ends_midway;
 	caller = MemoryContextSwitchTo(applier->batch_context);
-	run_muted(flush_events, applier);
+	run_muted("", flush_events, applier);
 	MemoryContextSwitchTo(caller);
 	applier->culprit = (Culprit){.conflict = CONFLICT_NONE};
 	applier->events.len = 0;

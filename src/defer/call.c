@@ -7,7 +7,6 @@
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
@@ -17,8 +16,6 @@
 #include "change/codec.h"
 #include "defer/call.h"
 #include "defer/feed.h"
-#include "link/definition.h"
-#include "link/link.h"
 #include "log/buffer.h"
 
 #define FIRST_ARGUMENT 2
@@ -48,24 +45,6 @@ enqueue_call(const Log *queue, Heading heading, const CallArguments *arguments)
 		codec_encode(&codec, &body, arguments->values[i], arguments->nulls[i]);
 	}
 	buffer_enqueue(queue, &heading, buffer_stamp_after_all(), bytes_written(&body));
-}
-
-/* A push connects as the link's owner, so the caller must be able to connect as the same user. */
-static void
-check_may_defer(const char *name)
-{
-	ForeignServer *server;
-
-	LockDatabaseObject(ForeignServerRelationId, link_get(name)->server, 0, AccessShareLock);
-	server = link_lookup(name);
-	if (has_privs_of_role(GetUserId(), server->owner))
-		return;
-	if (!link_is_fixed_for(server->serverid, server->owner))
-		ereport(
-			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			errmsg("cannot defer calls over link \"%s\", since they would run as its owner", name),
-			errhint("Use a link of your own, or one with a fixed user."));
-	link_require_password(link_get(name));
 }
 
 static char *
@@ -107,7 +86,7 @@ repl_defer_call(PG_FUNCTION_ARGS)
 		if (string_position(destinations, name) >= 0)
 			continue;
 		destinations = lappend(destinations, name);
-		check_may_defer(name);
+		destination_check_access(name);
 		queue = call_queue(name);
 		enqueue_call(&queue, heading, &arguments);
 	}

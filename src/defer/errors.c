@@ -128,7 +128,7 @@ note_heading(Parking *parking, const Heading *heading)
 }
 
 static void
-store_piece(ByteReader stream, void *argument)
+store_piece(ByteReader stream, bool last, void *argument)
 {
 	Parking *parking = argument;
 	MemoryContext context =
@@ -173,7 +173,7 @@ read_whole(void *source, PieceVisitor visit, void *argument)
 {
 	const Transaction *transaction = source;
 
-	visit(bytea_reader(PointerGetDatum(stream_of(transaction->records, transaction->count))),
+	visit(bytea_reader(PointerGetDatum(stream_of(transaction->records, transaction->count))), true,
 		  argument);
 }
 
@@ -202,14 +202,16 @@ read_parked(void *source, PieceVisitor visit, void *argument)
 
 		MemoryContextReset(parked->piece_context);
 		caller = MemoryContextSwitchTo(parked->piece_context);
-		row = catalog_row("SELECT data FROM repl.error_piece_data WHERE error = $1 AND number = $2",
-						  "li", parked->id, number);
+		row = catalog_row(
+			"SELECT data, NOT EXISTS (SELECT FROM repl.error_piece_data WHERE error = $1 AND number > $2)"
+			" FROM repl.error_piece_data WHERE error = $1 AND number = $2",
+			"li", parked->id, number);
 		if (row)
 			stream = bytea_reader(row[0].value);
 		MemoryContextSwitchTo(caller);
 		if (row == NULL)
 			return;
-		visit(stream, argument);
+		visit(stream, DatumGetBool(row[1].value), argument);
 	}
 }
 

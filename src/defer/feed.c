@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/inval.h"
+#include "utils/memutils.h"
 
 #include "base/compat.h"
 #include "base/ddl.h"
@@ -16,6 +17,8 @@
 #include "defer/backlog.h"
 #include "job/job.h"
 #include "link/definition.h"
+#include "link/link.h"
+#include "log/buffer.h"
 #include "log/definition.h"
 #include "log/purge.h"
 #include "log/version.h"
@@ -27,6 +30,48 @@
 
 PG_FUNCTION_INFO_V1(repl_claim_site);
 PG_FUNCTION_INFO_V1(repl_purge);
+
+static List *withheld;
+static uint64 withheld_in; /* the transaction */
+
+/* A push connects as the link's owner, so whoever queues for it must get to be the same user. */
+void
+destination_check_access(const char *destination)
+{
+	ForeignServer *server;
+
+	LockDatabaseObject(ForeignServerRelationId, link_get(destination)->server, 0, AccessShareLock);
+	server = link_lookup(destination);
+	if (has_privs_of_role(GetUserId(), server->owner))
+		return;
+	if (!link_is_fixed_for(server->serverid, server->owner))
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("cannot queue for link \"%s\", since pushes connect as its owner", destination),
+			errhint("Use a link of your own, or one with a fixed user."));
+	link_require_password(link_get(destination));
+}
+
+/*
+ * For a transaction that changes the destination's progress at both ends.  A push of its own
+ * would wait for it there, unseen by either deadlock detector.
+ */
+void
+destination_withhold(const char *destination)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	withheld = lappend(withheld_in == buffer_generation ? withheld : NIL, pstrdup(destination));
+	withheld_in = buffer_generation;
+	MemoryContextSwitchTo(caller);
+	destination_lock(destination);
+}
+
+bool
+destination_is_withheld(const char *destination)
+{
+	return withheld_in == buffer_generation && string_position(withheld, destination) >= 0;
+}
 
 /* For whoever changes its feeds, until the transaction ends. */
 void
@@ -170,31 +215,37 @@ refuse_link_of_group(const char *link, const char *verb)
 }
 
 static void
-drop_calls_of_link(const DdlEvent *event)
+refuse_queued_calls(const DdlEvent *event)
 {
 	ForeignServer *server = link_find(event->name);
-	List *feeds;
-	ListCell *cell;
 
 	if (server == NULL ||
 		!object_ownercheck(ForeignServerRelationId, server->serverid, GetUserId()))
 		return;
 	refuse_link_of_group(event->name, "drop");
-	destination_lock(event->name);
 
 	/* This waits out those who are deferring calls. */
 	LockDatabaseObject(ForeignServerRelationId, server->serverid, 0, AccessExclusiveLock);
-	feeds = feeds_of_destination(event->name, NULL);
-	if (!event->cascade && backlog_size(feeds, NULL).transactions > 0)
+	if (!event->cascade &&
+		backlog_size(feeds_of_destination(event->name, NULL), NULL).transactions > 0)
 		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 				errmsg("cannot drop link \"%s\" because calls are queued for it", event->name),
 				errhint("Push them, or pass cascade => true to discard them."));
-	foreach(cell, feeds)
+}
+
+/* Whoever takes the name next must not get them. */
+static void
+drop_calls(const char *link)
+{
+	ListCell *cell;
+
+	refuse_link_of_group(link, "drop");
+	foreach(cell, feeds_of_destination(link, NULL))
 	{
-		feed_drop(((Feed *) lfirst(cell))->log.id, event->name);
+		feed_drop(((Feed *) lfirst(cell))->log.id, link);
 		log_remove(((Feed *) lfirst(cell))->log.id);
 	}
-	destination_forget(event->name);
+	destination_forget(link);
 }
 
 void
@@ -207,7 +258,9 @@ destinations_follow_ddl(const List *events)
 		DdlEvent *event = lfirst(cell);
 
 		if (event->kind == DDL_SERVER_DROPPING)
-			drop_calls_of_link(event);
+			refuse_queued_calls(event);
+		else if (event->kind == DDL_SERVER_DROPPED)
+			drop_calls(event->name);
 		if (event->kind != DDL_SERVER_RENAMED || link_find(event->new_name) == NULL)
 			continue;
 		refuse_link_of_group(event->name, "rename");

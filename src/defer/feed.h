@@ -21,6 +21,9 @@ typedef struct Feed
 	Position position;	   /* sees nothing that the destination lacks */
 } Feed;
 
+extern void destination_check_access(const char *destination);
+extern void destination_withhold(const char *destination);
+extern bool destination_is_withheld(const char *destination);
 extern void destination_lock(const char *destination);
 extern List *feeds_of_destination(const char *destination, Snapshot snapshot);
 extern Feed *feed_find(int32 log, const char *destination);

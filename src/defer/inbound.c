@@ -11,12 +11,14 @@
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/timestamp.h"
+#include "utils/guc.h"
 
+#include "base/identity.h"
 #include "base/keyed.h"
 #include "base/names.h"
 #include "base/result.h"
 #include "defer/inbound.h"
+#include "defer/receive.h"
 #include "log/buffer.h"
 #include "log/version.h"
 
@@ -63,7 +65,13 @@ inbound_of_feed(const ChunkFeed *feed, const char *origin, bool lock)
 	Inbound inbound;
 
 	if (lock)
+	{
+		int level = NewGUCNestLevel();
+
+		setting_pin("lock_timeout", psprintf("%d", push_lock_timeout));
 		inbound_lock(feed->channel, feed->of_group ? origin : "");
+		AtEOXact_GUC(false, level);
+	}
 	if (!inbound_find(feed->channel, feed->of_group ? origin : "", &inbound) && feed->of_group)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -140,18 +148,19 @@ inbound_purge_versions(const Inbound *inbound)
 		versions_purge(DatumGetInt32(due[0].value));
 }
 
-/* Two masters need markers only for purging row versions. */
+/* Two masters need markers only for purging row versions.  A third counts while it is joining. */
 void
 inbound_enqueue_marker(const Inbound *inbound)
 {
 	CatalogRow group = catalog_row(
-		"SELECT log FROM repl.master_group_data g WHERE name = $1"
-		" AND ((SELECT count(*) FROM repl.master_data WHERE log = g.log) > 2"
-		"      OR EXISTS (SELECT FROM repl.resolution_data WHERE log = g.log AND method = 'latest_change'))",
+		"SELECT log, EXISTS (SELECT FROM repl.resolution_data"
+		" WHERE log = g.log AND method = 'latest_change') FROM repl.master_group_data g WHERE name = $1",
 		"t", inbound->channel);
 	Log queue;
 
-	if (group && log_by_id(DatumGetInt32(group[0].value), &queue))
+	if (inbound->progress.reach.last.history != 0 && group &&
+		log_by_id(DatumGetInt32(group[0].value), &queue) &&
+		(DatumGetBool(group[1].value) || queue_has_several_destinations(queue.id)))
 		buffer_enqueue(&queue, &(Heading){.kind = RECORD_MARKER, .group = inbound->channel}, 0,
 					   marker_encode(inbound->origin, &inbound->progress));
 }

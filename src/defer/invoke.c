@@ -202,7 +202,7 @@ invoke_record(const Record *record, uint64 binder, MemoryContext context)
 	if (heading->kind == RECORD_CALL)
 		run_plan(callee, call->args);
 	else if (heading->kind == RECORD_PROCEDURE)
-		run_muted(run_procedure, call);
+		run_muted(heading->group, run_procedure, call);
 	else
 		run_replicated_ddl(heading->group, text_argument(call, 0, "sql"),
 						   text_argument(call, 1, "search_path"));
@@ -229,7 +229,7 @@ run_replicated_ddl(const char *group, const char *sql, const char *search_path)
 	group_replicating_ddl = group;
 	PG_TRY();
 	{
-		run_muted(run_statements, unconstify(char *, sql));
+		run_muted(group, run_statements, unconstify(char *, sql));
 	}
 	PG_FINALLY();
 	{

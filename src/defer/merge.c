@@ -136,6 +136,8 @@ merge_by_version(Applier *applier, const Replica *replica, Row *row, int64 stamp
 		record_conflict(applier, &conflict);
 	if (!wins)
 		return;
+	if (conflict.new_row)
+		replica_require_privilege(replica, row->exists ? CHANGE_UPDATE : CHANGE_INSERT);
 	set_row(applier, replica, row, conflict.new_row);
 	row->version = version;
 }
@@ -210,6 +212,7 @@ delete_everywhere(const Replica *replica, const Field *row)
 
 	initStringInfo(&key);
 	initStringInfo(&body);
+	replica_require_privilege(replica, CHANGE_DELETE);
 	write_now(replica, row, NULL);
 	write_key(&key, row, &replica->key);
 	write_number(&body, (uint64) version_of_own_change(replica->versions, bytes_written(&key),
@@ -264,12 +267,7 @@ merge_with_rival(Applier *applier, Conflict *conflict, Row *row, const RowKey *k
 		return;
 	}
 	if (!resolve_uniqueness(conflict, &rival))
-	{
-		/* The rest of the transaction may yet make room. */
-		if (row->transaction->has_calls || row->transaction->in_pieces)
-			return;
 		ThrowErrorData(conflict_error(&applier->culprit));
-	}
 	record_conflict(applier, conflict);
 	outcome = rival.changed ? conflict->old_row : conflict->kept;
 	write_now(replica, row->fields, outcome);
@@ -295,7 +293,7 @@ rows_with_rivals(const Replica *replica, const RowKey *key, Row **rows, int coun
 
 /*
  * Conflicts in unique indexes other than the primary key show only when all rows are written,
- * since rows may swap their values.
+ * since rows may swap their values.  Midway through a transaction, a deferrable one proves nothing.
  */
 void
 merge_written_rows(Applier *applier, Replica *replica, Row **rows, int count)
@@ -303,7 +301,9 @@ merge_written_rows(Applier *applier, Replica *replica, Row **rows, int count)
 	ListCell *key;
 	ListCell *cell;
 
-	foreach(key, replica->unique_keys)
+	foreach(key, applier->ends_midway
+					 ? list_difference_ptr(replica->unique_keys, replica->deferrable_keys)
+					 : replica->unique_keys)
 		foreach(cell, rows_with_rivals(replica, lfirst(key), rows, count))
 		{
 			Row *row = lfirst(cell);

@@ -117,6 +117,21 @@ progress_step(FeedProgress *progress, const Position *window, TransactionKey bou
 }
 
 /*
+ * All that the window sees before "next" is taken.  This adds no transaction, but another site's
+ * marker may need the later snapshot, and "next" may be waiting for that site.
+ */
+void
+progress_stop_before(FeedProgress *progress, const Position *window, TransactionKey next)
+{
+	TransactionKey highest = progress->steps ? ((Step *) linitial(progress->steps))->bound : next;
+
+	next.xid--;
+	if (progress->steps)
+		progress_step(progress, window,
+					  transaction_key_compare(highest, next) < 0 ? highest : next);
+}
+
+/*
  * All that the window sees is taken.  The bound stays that of a real transaction: a server
  * that has lost commits may use their IDs again, but not LSNs before one that it still has.
  */

@@ -61,6 +61,8 @@ extern Position position_read(ByteReader *in);
 extern bool progress_has(const FeedProgress *progress, TransactionKey key);
 extern void progress_count(FeedProgress *progress, TransactionKey key, bool only_marker);
 extern void progress_step(FeedProgress *progress, const Position *window, TransactionKey bound);
+extern void progress_stop_before(FeedProgress *progress, const Position *window,
+								 TransactionKey next);
 extern void progress_complete(FeedProgress *progress, const Position *window);
 extern ByteReader progress_encode(const FeedProgress *progress);
 extern FeedProgress progress_decode(ByteReader in);

@@ -44,9 +44,9 @@ typedef struct ChunkHeader
 typedef enum Outcome
 {
 	OUTCOME_DONE,
-	OUTCOME_ELSEWHERE, /* the destination is not where the chunk starts */
+	OUTCOME_ELSEWHERE, /* the destination is not where the chunk starts, or has halted the run */
 	OUTCOME_WAITING,
-	OUTCOME_STOPPED /* by an error, or because an earlier chunk did not get to its end */
+	OUTCOME_STOPPED /* by an error */
 } Outcome;
 
 typedef struct Reply
@@ -68,6 +68,7 @@ typedef struct Transaction
 	int markers;   /* they come first */
 	bool has_calls;
 	bool in_pieces;
+	bool is_last_piece;
 	bool continues;
 	ByteReader shares;
 } Transaction;

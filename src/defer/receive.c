@@ -35,6 +35,7 @@
 PG_FUNCTION_INFO_V1(repl_receive);
 
 int push_lock_timeout = 30000;
+void (*receive_before_commit)(void);
 
 /* The latest run that had to lock rows; its other chunks would too. */
 static uint64 contended_run;
@@ -88,11 +89,9 @@ locate(Reception *reception, bool lock)
 
 		*inbound = inbound_of_feed(&header->feeds[i], header->origin, lock);
 		if (inbound->halted == header->run)
-			outcome = OUTCOME_STOPPED;
-		else if (!progress_equal(&inbound->progress, base) && outcome != OUTCOME_STOPPED)
-			outcome = inbound->progress.count < base->count && outcome != OUTCOME_ELSEWHERE
-						  ? OUTCOME_WAITING
-						  : OUTCOME_ELSEWHERE;
+			outcome = OUTCOME_ELSEWHERE;
+		else if (!progress_equal(&inbound->progress, base) && outcome != OUTCOME_ELSEWHERE)
+			outcome = inbound->progress.count < base->count ? OUTCOME_WAITING : OUTCOME_ELSEWHERE;
 	}
 	return outcome;
 }
@@ -131,6 +130,9 @@ advance_feed(const Reception *reception, int feed, Inbound *inbound)
 		progress_step(&inbound->progress, &header->window, last->key);
 	if (completes_push(reception))
 		progress_complete(&inbound->progress, &header->window);
+	else if (reception->applier->waiting_for)
+		progress_stop_before(&inbound->progress, &header->window,
+							 reception->transactions[reception->next + reception->taken].key);
 	inbound_store(inbound);
 	has_news |= after->last.history != 0 && after->settled_xid > after->highest_xid &&
 				(before.settled_history < after->last.history ||
@@ -138,6 +140,15 @@ advance_feed(const Reception *reception, int feed, Inbound *inbound)
 				  before.settled_xid <= after->highest_xid));
 	if (has_news && header->feeds[feed].of_group)
 		inbound_enqueue_marker(inbound);
+}
+
+static bool
+is_pushed_group(const ChunkHeader *header, const char *group)
+{
+	for (int i = 0; i < header->nfeeds; i++)
+		if (header->feeds[i].of_group && strcmp(header->feeds[i].channel, group) == 0)
+			return true;
+	return false;
 }
 
 /* Records that the range's first "taken" transactions are applied or parked. */
@@ -151,7 +162,8 @@ advance(Reception *reception)
 		const Transaction *transaction = &reception->transactions[reception->next + i];
 
 		for (int marker = 0; marker < transaction->markers; marker++)
-			inbound_note_marker(&transaction->records[marker], reception->header.origin);
+			if (is_pushed_group(&reception->header, transaction->records[marker].heading->group))
+				inbound_note_marker(&transaction->records[marker], reception->header.origin);
 	}
 	for (int i = 0; i < reception->header.nfeeds; i++)
 		if (reception->header.feeds[i].of_group && completes_push(reception))
@@ -183,10 +195,18 @@ apply_range(Reception *reception)
 }
 
 static void
+finish_range(Reception *reception)
+{
+	advance(reception);
+	if (reception->may_commit)
+		receive_before_commit();
+}
+
+static void
 apply_and_advance(void *reception)
 {
 	apply_range(reception);
-	advance(reception);
+	finish_range(reception);
 }
 
 static bool
@@ -232,7 +252,7 @@ apply_early(void *argument)
 	await_turn(reception, true);
 	if (reception->taken < reception->count || locate(reception, true) != OUTCOME_DONE)
 		report_concurrent_update();
-	advance(reception);
+	finish_range(reception);
 }
 
 static void

@@ -8,4 +8,7 @@
 /* In milliseconds. */
 extern int push_lock_timeout;
 
+/* Does ahead of our commit what could make it fail. */
+extern void (*receive_before_commit)(void);
+
 #endif

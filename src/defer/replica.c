@@ -34,6 +34,7 @@ typedef struct Binding
 	Replica *replica; /* NULL if the table has been dropped */
 	bool same;
 	Source *sources;
+	Field *added;
 	ExprContext *context;
 } Binding;
 
@@ -55,7 +56,11 @@ find_unique_keys(Replica *replica, Relation rel)
 					key->columns[key->count++] = column;
 		if (other && key->count == form->indnkeyatts && form->indisvalid &&
 			index->rd_rel->relam == BTREE_AM_OID && RelationGetIndexPredicate(index) == NIL)
+		{
 			replica->unique_keys = lappend(replica->unique_keys, key);
+			if (!form->indimmediate)
+				replica->deferrable_keys = lappend(replica->deferrable_keys, key);
+		}
 		index_close(index, AccessShareLock);
 	}
 }
@@ -71,6 +76,7 @@ replica_open(const Member *member, const char *origin)
 
 	replica->member = *member;
 	replica->owner = rel->rd_rel->relowner;
+	replica->receiver = GetUserId();
 	replica->label = relation_sql_name(member->relid);
 	replica->allowed = pg_class_aclmask(member->relid, GetUserId(),
 										ACL_INSERT | ACL_UPDATE | ACL_DELETE, ACLMASK_ALL);
@@ -85,11 +91,7 @@ replica_open(const Member *member, const char *origin)
 		codec_init(&replica->codecs[i],
 				   get_atttype(member->relid, (AttrNumber) layout->columns[i].id),
 				   layout->columns[i].typmod, layout->columns[i].binary, layout->encoding);
-	replica->heading = heading_encode(&(Heading){.kind = RECORD_ROW,
-												 .group = member->group,
-												 .number = member->number,
-												 .object = RelationGetRelationName(rel),
-												 .layout = layout});
+	replica->heading = heading_encode(member_heading(member, layout));
 	replica->rules = rules_load(member, layout, &replica->key);
 	find_unique_keys(replica, rel);
 	replica->index_checks = checks_create();
@@ -102,22 +104,63 @@ replica_open(const Member *member, const char *origin)
 	return replica;
 }
 
-/* Follows replicated DDL that the origin had not had yet. */
-static int
-place_of_column(const Replica *replica, const char *sent)
+/* Whoever is connected must have no say in what the owner's code means. */
+SavedIdentity
+replica_assume_owner(const Replica *replica)
 {
-	const List *renames = replica->member.renames;
+	SavedIdentity saved = identity_assume(replica->owner);
+
+	settings_pin_saved(replica->member.search_path, replica->member.time_zone);
+	return saved;
+}
+
+/* Follows a column through the alterations from this one on.  -1 if one has dropped it. */
+static int
+place_of_column(const Replica *replica, const char *sent, int first)
+{
+	const List *alterations = replica->member.alterations;
 	const char *name = sent;
 
-	if (layout_position(replica->layout, name) < 0)
-		for (int i = 0; i + 1 < list_length(renames); i += 2)
-			if (strcmp(list_nth(renames, i), name) == 0)
-				name = list_nth(renames, i + 1);
+	for (int i = first * ALTERATION_WIDTH;
+		 name[0] != '\0' && i + ALTERATION_WIDTH <= list_length(alterations); i += ALTERATION_WIDTH)
+		if (strcmp(list_nth(alterations, i), name) == 0)
+			name = list_nth(alterations, i + 1);
 	if (name[0] != '\0' && layout_position(replica->layout, name) < 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("table %s has no column \"%s\"", replica->label, sent),
 				errhint("Add it, with repl.allow_local_ddl on, and run repl.retry_error()."));
 	return layout_position(replica->layout, name);
+}
+
+/* What the origin's rows will have in the columns that it has yet to add; absent in the others. */
+static Field *
+added_values(const Replica *replica, int first)
+{
+	const List *alterations = replica->member.alterations;
+	Field *image = make_image(replica->layout->width);
+
+	for (int i = first; (i + 1) * ALTERATION_WIDTH <= list_length(alterations); i++)
+	{
+		const char *before = list_nth(alterations, i * ALTERATION_WIDTH);
+		const char *value = list_nth(alterations, i * ALTERATION_WIDTH + 2);
+		int place =
+			before[0]
+				? -1
+				: place_of_column(replica, list_nth(alterations, i * ALTERATION_WIDTH + 1), i + 1);
+		Codec text;
+
+		if (place < 0)
+			continue;
+		codec_init(&text, replica->codecs[place].type, replica->codecs[place].typmod, false,
+				   GetDatabaseEncoding());
+		image[place] = replica_encode(
+			replica, place,
+			value[0]
+				? codec_decode(&text, (Field){value + 1, (int32) strlen(value + 1)}, &(bool){0})
+				: (Datum) 0,
+			value[0] == '\0');
+	}
+	return image;
 }
 
 static ExprState *
@@ -138,16 +181,24 @@ prepare_cast(Oid from, const Codec *to)
 }
 
 static Source
-bind_column(const Replica *replica, const Layout *layout, int column)
+bind_column(const Replica *replica, const Heading *heading, int column)
 {
+	const Layout *layout = heading->layout;
 	const LayoutColumn *sent = &layout->columns[column];
-	Source source = {.place = place_of_column(replica, sent->name)};
+	Source source = {.place = place_of_column(replica, sent->name, heading->alterations)};
 	const Codec *own;
 
 	if (source.place < 0)
 		return source;
 	own = &replica->codecs[source.place];
 	codec_init_foreign(&source.codec, layout, column);
+
+	/* Reading and casting a value can run code of its type's owner, and we are the table's. */
+	if (source.codec.type != own->type && !type_is_trusted_by(source.codec.type, replica->owner))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("column \"%s\" of table %s is not of type %s", sent->name, replica->label,
+					   format_type_be(source.codec.type)),
+				errhint("It is cast only from types of the table's owner or a superuser."));
 	if (source.codec.type != own->type || sent->typmod != own->typmod)
 		source.cast = prepare_cast(source.codec.type, own);
 	source.same =
@@ -170,6 +221,13 @@ find_or_open(const Heading *heading, const char *origin, List **open)
 			return replica;
 	}
 	member = member_by_number(heading->group, heading->number);
+
+	/* Its alterations may change while we wait. */
+	if (member && OidIsValid(member->relid))
+	{
+		LockRelationOid(member->relid, RowExclusiveLock);
+		member = member_by_number(heading->group, heading->number);
+	}
 	if (member == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("table \"%s\" is not in master group \"%s\" at this site", heading->object,
@@ -191,14 +249,15 @@ bind_heading(const Heading *heading, const char *origin, List **open)
 
 	if (replica == NULL)
 		return binding;
-	saved = identity_assume(replica->owner);
+	saved = replica_assume_owner(replica);
 	binding->replica = replica;
 	binding->same = layout->width == replica->layout->width;
 	binding->sources = palloc(layout->width * sizeof(Source));
+	binding->added = added_values(replica, heading->alterations);
 	binding->context = CreateStandaloneExprContext();
 	for (int i = 0; i < layout->width; i++)
 	{
-		binding->sources[i] = bind_column(replica, layout, i);
+		binding->sources[i] = bind_column(replica, heading, i);
 		binding->same &= binding->sources[i].same && binding->sources[i].place == i;
 	}
 	identity_restore(saved);
@@ -235,13 +294,13 @@ replica_encode(const Replica *replica, int column, Datum value, bool isnull)
 }
 
 static void
-translate_image(const Heading *heading, ByteReader *in, Field *image)
+translate_image(const Heading *heading, ByteReader *in, Field *image, bool whole)
 {
 	Binding *binding = heading->binding;
 	ExprContext *context = binding->context;
 
 	for (int i = 0; i < binding->replica->layout->width; i++)
-		image[i] = absent_field;
+		image[i] = whole ? binding->added[i] : absent_field;
 	for (int i = 0; i < heading->layout->width; i++)
 	{
 		Source *source = &binding->sources[i];
@@ -272,14 +331,14 @@ replica_translate(const Heading *heading, ByteReader body)
 
 	if (binding->same)
 		return body;
-	saved = identity_assume(binding->replica->owner);
+	saved = replica_assume_owner(binding->replica);
 	out = (StringInfoData){palloc(bytes_length(body) + 32), 0, bytes_length(body) + 32};
 	write_number(&out, read_number(&body));
 	change->kind = read_change_kind(&body);
 	if (change->kind != CHANGE_INSERT)
-		translate_image(heading, &body, change->old_row);
+		translate_image(heading, &body, change->old_row, true);
 	if (change->kind != CHANGE_DELETE)
-		translate_image(heading, &body, change->new_row);
+		translate_image(heading, &body, change->new_row, change->kind == CHANGE_INSERT);
 	write_change(&out, change, binding->replica->layout->width);
 	identity_restore(saved);
 	return bytes_written(&out);
@@ -296,14 +355,14 @@ replica_require_privilege(const Replica *replica, ChangeKind kind)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for table %s", replica->label),
 				errhint("Grant INSERT, UPDATE and DELETE on it to role \"%s\".",
-						GetUserNameFromId(GetUserId(), false)));
+						GetUserNameFromId(replica->receiver, false)));
 }
 
 /* Rows are found by "key".  Constraints are left to replica_check. */
 Access
 replica_access(const Replica *replica, const RowKey *key, Snapshot snapshot)
 {
-	Access access = {identity_assume(replica->owner)};
+	Access access = {replica_assume_owner(replica)};
 
 	access.target = target_open(replica->member.relid, RowExclusiveLock, replica->layout,
 								layout_names(replica->layout), key, snapshot);
@@ -328,7 +387,7 @@ replica_release(Access access)
 void
 replica_check(Replica *replica)
 {
-	SavedIdentity saved = identity_assume(replica->owner);
+	SavedIdentity saved = replica_assume_owner(replica);
 
 	checks_run(replica->index_checks);
 	checks_run(replica->foreign_keys);

@@ -17,13 +17,15 @@ typedef struct Replica
 	Member member;
 	Oid owner;
 	const char *label;
-	AclMode allowed; /* to the current role */
+	Oid receiver;
+	AclMode allowed; /* to it */
 	Layout *layout;
 	RowKey key;
 	Codec *codecs;
 	ByteReader heading; /* of its own layout */
 	Rules rules;
-	List *unique_keys; /* RowKey, of the other unique indexes on plain columns */
+	List *unique_keys;	   /* RowKey, of the other unique indexes on plain columns */
+	List *deferrable_keys; /* those of them that a transaction may break on its way */
 	Checks *index_checks;
 	Checks *foreign_keys;
 	const char *origin; /* of the changes */
@@ -46,6 +48,7 @@ typedef struct Access
 } Access;
 
 extern Replica *replica_open(const Member *member, const char *origin);
+extern SavedIdentity replica_assume_owner(const Replica *replica);
 extern Replica *replica_of(Heading *heading, const char *origin, List **open, uint64 binder,
 						   MemoryContext context);
 extern ByteReader replica_translate(const Heading *heading, ByteReader body);

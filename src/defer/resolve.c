@@ -301,7 +301,7 @@ ask_rule(Conflict *conflict, const ColumnGroup *group, Rule *rule)
 		return rule->method == RESOLVE_OVERWRITE ? VERDICT_NEW : VERDICT_CURRENT;
 	if (rule->method == RESOLVE_FUNCTION)
 		return ask_function(conflict, group, rule);
-	saved = identity_assume(conflict->replica->owner);
+	saved = replica_assume_owner(conflict->replica);
 	if (rule->priorities)
 		verdict = compare_ranks(conflict, rule);
 	else

@@ -15,6 +15,7 @@ struct Stash
 {
 	MemoryContextCallback forgetting;
 	MemoryContext context;
+	SubTransactionId maker; /* whose end closes the file */
 	BufFile *file;
 	int64 pieces;
 	StringInfoData piece; /* the latest that was read */
@@ -49,13 +50,15 @@ stash_add(ByteReader stream)
 		Stash *stash = palloc(sizeof(Stash));
 
 		CurrentResourceOwner = CurTransactionResourceOwner;
-		*stash = (Stash){{forget}, context, BufFileCreateTemp(false)};
+		*stash = (Stash){{forget}, context, GetCurrentSubTransactionId(), BufFileCreateTemp(false)};
 		CurrentResourceOwner = owner;
 		initStringInfo(&stash->piece);
 		MemoryContextRegisterResetCallback(context, &stash->forgetting);
 		MemoryContextSwitchTo(caller);
 		present = stash;
 	}
+	if (present->maker != GetCurrentSubTransactionId())
+		report_damaged_data("The pieces of a transaction come in different subtransactions.");
 	BufFileWrite(present->file, &length, sizeof(length));
 	BufFileWrite(present->file, unconstify(char *, stream.at), length);
 	present->pieces++;
@@ -83,7 +86,7 @@ stash_read(void *source, PieceVisitor visit, void *argument)
 
 		read_exactly(stash, &length, sizeof(length));
 		read_exactly(stash, reserve_bytes(&stash->piece, length), length);
-		visit(byte_reader(stash->piece.data, length), argument);
+		visit(byte_reader(stash->piece.data, length), i + 1 == stash->pieces, argument);
 	}
 }
 

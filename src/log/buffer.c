@@ -289,7 +289,7 @@ buffer_stamp_after_all(void)
 void
 buffer_enqueue(const Log *queue, const Heading *heading, uint64 stamp, ByteReader body)
 {
-	ByteReader bytes = heading_encode(heading);
+	ByteReader bytes = heading_encode(*heading);
 	StringInfoData layout = {unconstify(char *, bytes.at), bytes_length(bytes)};
 	StringInfo out =
 		buffer_start_record(buffer_stream(queue, site_history(), &layout, NIL), CHANGE_INSERT);

@@ -289,7 +289,7 @@ capture_stream(Capture *capture)
 static bool
 is_to_record(const Capture *capture)
 {
-	if (capture->member.id != 0 && members_are_muted)
+	if (capture->member.id != 0 && is_muted(capture->member.group))
 		return false;
 	if (capture->suspended)
 		refuse_if_suspended(true, capture->member.group);

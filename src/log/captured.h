@@ -41,7 +41,7 @@ typedef struct Capture
 	LogStream *stream;
 	uint64 stream_generation;
 
-	/* For a master group's table; else member.id is 0. */
+	/* For a master group's table; else member.id is 0.  Of its pointers only "group" lasts. */
 	Member member;
 	RowKey key;
 	bool suspended;

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "utils/array.h"
+#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
@@ -27,6 +28,7 @@
 #define Anum_commit_mview 2
 #define Anum_commit_history 3
 #define Anum_feed_log 1
+#define Anum_feed_destination 2
 #define Anum_feed_history 3 /* followed by POSITION_COLUMNS */
 #define Anum_suspension_log 1
 
@@ -193,6 +195,22 @@ queue_demand(int32 id)
 		demand.readers = list_make1_int(0);
 	demand.suspended = has_rows("suspension_data", Anum_suspension_log, id, &demand.tentative);
 	return demand;
+}
+
+bool
+queue_has_several_destinations(int32 id)
+{
+	Relation rel = table_open(catalog_relation("feed_data"), AccessShareLock);
+	List *rows = rows_present_or_coming(rel, Anum_feed_log, id, &(bool){0});
+	bool several = false;
+	ListCell *cell;
+
+	foreach(cell, rows)
+		several |=
+			!datum_image_eq(catalog_column(rel, linitial(rows), Anum_feed_destination),
+							catalog_column(rel, lfirst(cell), Anum_feed_destination), false, -1);
+	table_close(rel, AccessShareLock);
+	return several;
 }
 
 /* The positions with which a queue's destinations may come back. */

@@ -45,7 +45,6 @@ enqueue_find_demand(Capture *capture, int32 member_id)
 	capture->suspended = demand.suspended;
 	capture->member = *member;
 	capture->member.group = MemoryContextStrdup(capture->context, member->group);
-	capture->member.renames = NIL;
 	return demand;
 }
 
@@ -54,11 +53,7 @@ void
 enqueue_describe(Capture *capture, Layout *layout)
 {
 	const Member *member = &capture->member;
-	ByteReader heading = heading_encode(&(Heading){.kind = RECORD_ROW,
-												   .group = member->group,
-												   .number = member->number,
-												   .object = get_rel_name(member->relid),
-												   .layout = layout});
+	ByteReader heading = heading_encode(member_heading(member, layout));
 	ListCell *cell;
 	ListCell *name;
 

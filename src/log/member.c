@@ -7,6 +7,7 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "base/catalog.h"
@@ -16,7 +17,7 @@
 #define SELECT_MEMBER                                                                              \
 	"SELECT m.id, m.number, m.log, g.name, coalesce(m.tbl::oid, 0), m.active, g.slot,"             \
 	" EXISTS (SELECT FROM repl.resolution_data r WHERE r.log = m.log AND r.member = m.number"      \
-	"         AND r.method = 'latest_change'), m.renames"                                          \
+	"         AND r.method = 'latest_change'), m.alterations, m.search_path, m.time_zone"          \
 	" FROM repl.member_data m JOIN repl.master_group_data g USING (log) WHERE "
 
 /* A truncation is recorded before it happens, as deletions. */
@@ -26,7 +27,7 @@ const TriggerFamily member_triggers = {.prefix = "repl_group_",
 									   .root_statement = "BEFORE TRUNCATE",
 									   .partition_statement = "BEFORE TRUNCATE"};
 
-bool members_are_muted = false;
+static const char *muted_group = NULL;
 
 static Member *
 member_from_row(CatalogRow row)
@@ -44,7 +45,9 @@ member_from_row(CatalogRow row)
 					   .active = DatumGetBool(row[5].value),
 					   .slot = DatumGetInt32(row[6].value),
 					   .versioned = DatumGetBool(row[7].value),
-					   .renames = row_text_list(row, 8)};
+					   .alterations = row_text_list(row, 8),
+					   .search_path = row_text(row, 9),
+					   .time_zone = row_text(row, 10)};
 	return member;
 }
 
@@ -78,6 +81,18 @@ member_lookup(Oid relid)
 				errmsg("table %s is in no master group", relation_sql_name(relid)),
 				errhint("Add it with repl.add_table()."));
 	return member;
+}
+
+/* For records of its rows. */
+Heading
+member_heading(const Member *member, Layout *layout)
+{
+	return (Heading){.kind = RECORD_ROW,
+					 .group = member->group,
+					 .number = member->number,
+					 .alterations = list_length(member->alterations) / ALTERATION_WIDTH,
+					 .object = get_rel_name(member->relid),
+					 .layout = layout};
 }
 
 static int
@@ -122,21 +137,34 @@ table_layout(Oid relid, RowKey *key)
 	return layout;
 }
 
+/* Meanwhile the changes of that group, or with "" of any, are not queued. */
 void
-run_muted(void (*step)(void *), void *argument)
+run_muted(const char *group, void (*step)(void *), void *argument)
 {
-	bool before = members_are_muted;
+	const char *before = muted_group;
 
-	members_are_muted = true;
+	muted_group = before ? before : group;
 	PG_TRY();
 	{
 		step(argument);
 	}
 	PG_FINALLY();
 	{
-		members_are_muted = before;
+		muted_group = before;
 	}
 	PG_END_TRY();
+}
+
+/* The other group's masters need not be those that will repeat the call or statement. */
+bool
+is_muted(const char *group)
+{
+	if (muted_group && muted_group[0] != '\0' && strcmp(muted_group, group) != 0)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("what master group \"%s\" replicates as a call cannot change group \"%s\"",
+					   muted_group, group),
+				errhint("Make that change separately, or put the tables in one group."));
+	return muted_group != NULL;
 }
 
 void

@@ -6,9 +6,14 @@
 #define REPL_LOG_MEMBER_H
 
 #include "base/triggers.h"
-#include "change/change.h"
-#include "change/layout.h"
+#include "change/record.h"
 #include "log/storage.h"
+
+/*
+ * An alteration is a column's name before and after, one of them empty if it was added or
+ * dropped, and the text of the value that existing rows got, after a "=" unless that is NULL.
+ */
+#define ALTERATION_WIDTH 3
 
 typedef struct Member
 {
@@ -20,20 +25,21 @@ typedef struct Member
 	bool active;	/* else it has been removed, but changes may still come */
 	int32 slot;		/* this site's, within the group */
 	bool versioned; /* the latest change wins */
-	List *renames;	/* pairs of column names; the second is empty if it was dropped */
+	const char *search_path;
+	const char *time_zone;
+	List *alterations; /* by replicated DDL; see ALTERATION_WIDTH */
 } Member;
 
 extern const TriggerFamily member_triggers;
-
-/* While set, changes of members are not queued. */
-extern bool members_are_muted;
 
 extern Member *member_by_id(int32 id);
 extern Member *member_by_number(const char *group, int32 number);
 extern Member *member_of_table(Oid relid);
 extern Member *member_lookup(Oid relid);
+extern Heading member_heading(const Member *member, Layout *layout);
 extern Layout *table_layout(Oid relid, RowKey *key);
-extern void run_muted(void (*step)(void *), void *argument);
+extern bool is_muted(const char *group);
+extern void run_muted(const char *group, void (*step)(void *), void *argument);
 extern void refuse_if_suspended(bool suspended, const char *group);
 
 #endif

@@ -108,6 +108,7 @@ extern void log_scan(const Log *log, const List *positions, Snapshot snapshot, L
 extern bool log_by_id(int32 id, Log *log);
 extern LogDemand log_demand(int32 id);
 extern LogDemand queue_demand(int32 id);
+extern bool queue_has_several_destinations(int32 id);
 extern List *queue_positions(int32 id);
 
 #endif

@@ -123,14 +123,14 @@ Version
 version_of_own_change(Versions *versions, ByteReader key, int32 slot, int64 earliest)
 {
 	Version latest = version_latest(versions, key);
+	Version floor;
 	Version version = {0, slot, site_history(),
 					   U64FromFullTransactionId(GetTopFullTransactionId())};
 
 	if (latest.slot == slot && latest.history == version.history && latest.xid == version.xid)
 		return latest;
-	if (latest.stamp == 0)
-		latest = version_latest(versions, byte_reader("", 0));
-	version.stamp = Max(earliest, latest.stamp + 1);
+	floor = version_latest(versions, byte_reader("", 0));
+	version.stamp = Max(earliest, Max(latest.stamp, floor.stamp) + 1);
 	version_add(versions, key, version);
 	return version;
 }

@@ -52,6 +52,7 @@ suspend_and_drain(const MasterGroup *group)
 {
 	ListCell *cell;
 
+	group_require_unchanged(group);
 	foreach(cell, group->others)
 		(void) require_reachable(group, lfirst(cell));
 	foreach(cell, all_masters(group))

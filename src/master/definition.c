@@ -12,7 +12,7 @@
 #include "base/catalog.h"
 #include "base/names.h"
 #include "base/site.h"
-#include "link/link.h"
+#include "defer/feed.h"
 #include "master/group.h"
 
 /* Counts as a new version of it. */
@@ -27,7 +27,7 @@ definition_write(const MasterGroup *group)
 			"  'definition_site', definition_site,"
 			"  'suspended', EXISTS (SELECT FROM repl.suspension_data WHERE log = $1),"
 			"  'masters', (SELECT jsonb_object_agg(site, slot) FROM repl.master_data WHERE log = $1),"
-			"  'members', ARRAY(SELECT m FROM (SELECT number, tbl::text AS name, shape, renames"
+			"  'members', ARRAY(SELECT m FROM (SELECT number, tbl::text AS name, shape, alterations"
 			"                   FROM repl.member_data WHERE log = $1 AND active ORDER BY 1) m),"
 			"  'resolutions', ARRAY(SELECT r FROM repl.resolution_data r WHERE log = $1),"
 			"  'objects', ARRAY(SELECT o FROM repl.object_data o WHERE log = $1))::text",
@@ -77,7 +77,7 @@ install_masters(const MasterGroup *group, const char *definition)
 			group_forget_master(group, lfirst(cell));
 	foreach(cell, sites)
 		if (strcmp(lfirst(cell), group->site) != 0)
-			(void) link_get(lfirst(cell));
+			destination_check_access(lfirst(cell));
 	catalog_query("INSERT INTO repl.master_data"
 				  " SELECT $1, key, value::int FROM jsonb_each_text($2::jsonb->'masters')"
 				  " ON CONFLICT (log, site) DO UPDATE SET slot = excluded.slot",
@@ -100,7 +100,7 @@ static void
 install_members(const MasterGroup *group, const char *definition, bool verify)
 {
 	List *rows = catalog_query("SELECT * FROM jsonb_to_recordset($1::jsonb->'members')"
-							   " AS m (number int, name text, shape text, renames text[])"
+							   " AS m (number int, name text, shape text, alterations text[])"
 							   " WHERE (number, name, shape) IS NOT NULL",
 							   "t", definition);
 	List *numbers = NIL;
@@ -124,8 +124,8 @@ install_members(const MasterGroup *group, const char *definition, bool verify)
 		if (!is_new && !verify)
 			continue;
 		require_shape(member->relid, row_text(row, 2));
-		catalog_query("UPDATE repl.member_data SET renames = $2 WHERE id = $1", "iT", member->id,
-					  row_text_list(row, 3));
+		catalog_query("UPDATE repl.member_data SET alterations = $2 WHERE id = $1", "iT",
+					  member->id, row_text_list(row, 3));
 	}
 }
 

@@ -11,6 +11,7 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "base/site.h"
+#include "log/buffer.h"
 #include "defer/feed.h"
 #include "defer/inbound.h"
 #include "log/definition.h"
@@ -55,20 +56,20 @@ group_lookup(const char *name)
 	return group;
 }
 
-/* For its owner, or that of all its tables.  Locks it until the transaction ends. */
+/* For the owner of all its tables or, without any, its own.  Locks it until the transaction ends.
+ */
 MasterGroup *
 group_to_administer(const char *name)
 {
 	MasterGroup *group = group_lookup(name);
 
 	PreventCommandIfReadOnly("a change of a master group");
-	if (!has_privs_of_role(GetUserId(), group->owner) &&
-		!catalog_row("SELECT FROM repl.member_data m JOIN pg_class c ON c.oid = m.tbl"
-					 " WHERE m.log = $1 AND m.active"
-					 " HAVING bool_and(pg_has_role($2, c.relowner, 'USAGE'))",
-					 "io", group->queue.id, GetUserId()))
+	if (!catalog_row(
+			"SELECT FROM repl.member_data m JOIN pg_class c ON c.oid = m.tbl WHERE m.log = $1 AND m.active"
+			" HAVING coalesce(bool_and(pg_has_role($2, c.relowner, 'USAGE')), pg_has_role($2, $3, 'USAGE'))",
+			"ioo", group->queue.id, GetUserId(), group->owner))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("must be owner of master group \"%s\", or of all its tables", name));
+				errmsg("must be owner of all tables of master group \"%s\"", name));
 
 	/* The same lock keeps row versions from being purged. */
 	(void) lock_name_in("version_data", psprintf("%d", group->queue.id), ExclusiveLock, true);
@@ -144,6 +145,17 @@ group_wait_for_writers(const MasterGroup *group)
 	foreach(cell, group_members(group))
 		wait_for_writers(((Member *) lfirst(cell))->relid);
 	wait_for_writers(catalog_relation("procedure_data"));
+}
+
+/* For what takes it that all of this site's changes can be pushed. */
+void
+group_require_unchanged(const MasterGroup *group)
+{
+	if (buffer_has_used(&group->queue))
+		ereport(
+			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			errmsg("this transaction has changes of its own for master group \"%s\"", group->name),
+			errhint("Commit first."));
 }
 
 void

@@ -5,12 +5,17 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "optimizer/clauses.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 
 #include "base/catalog.h"
+#include "base/compat.h"
 #include "base/ddl.h"
 #include "base/names.h"
+#include "change/codec.h"
 #include "defer/call.h"
 #include "log/definition.h"
 #include "master/group.h"
@@ -55,20 +60,73 @@ offence(const DdlEvent *event)
 	}
 }
 
+/* As an alteration has it.  Each site computes it for itself, so it must be constant. */
+static char *
+value_of_added_column(Relation rel, AttrNumber attnum)
+{
+	Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+	Node *expression = build_column_default(rel, attnum);
+	Const *value;
+	StringInfoData text;
+	ByteReader in;
+	Field field;
+	Codec codec;
+
+	if (expression == NULL)
+		return "";
+	if (contain_mutable_functions((Node *) expression_planner((Expr *) expression)))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("column \"%s\" of table %s would get other values at each master",
+				   NameStr(column->attname), relation_sql_name(RelationGetRelid(rel))),
+			errhint(
+				"Add it with a constant default or none, and set the default in another statement."));
+	value = (Const *) evaluate_expr((Expr *) expression, column->atttypid, column->atttypmod,
+									column->attcollation);
+	initStringInfo(&text);
+	codec_init(&codec, column->atttypid, column->atttypmod, false, GetDatabaseEncoding());
+	codec_encode(&codec, &text, value->constvalue, value->constisnull);
+	in = bytes_written(&text);
+	field = read_field(&in);
+	return value->constisnull ? "" : psprintf("=%.*s", field.length, field.data);
+}
+
 /* For the changes that other masters make before they have had this DDL. */
 static void
-follow_column(const Member *member, const char *name, const char *new_name)
+add_alteration(const Member *member, const char *before, const char *after, const char *value)
 {
 	catalog_query(
-		"WITH m AS (UPDATE repl.member_data SET renames = renames || ARRAY[$4, coalesce($5, '')]"
-		"           WHERE id = $1),"
-		" d AS (DELETE FROM repl.resolution_data WHERE log = $2 AND member = $3 AND $5 IS NULL"
-		"       AND (by_column = $4 OR columns = ARRAY[$4]) RETURNING id)"
+		"UPDATE repl.member_data SET alterations = alterations || ARRAY[$2, $3, $4] WHERE id = $1",
+		"ittt", member->id, before, after, value);
+	CacheInvalidateRelcacheByRelid(log_signal_relation(&group_lookup(member->group)->queue));
+}
+
+static void
+follow_added_column(const Member *member, const char *name)
+{
+	Relation rel = table_open(member->relid, AccessShareLock);
+	AttrNumber attnum = get_attnum(member->relid, name);
+
+	if (attnum > 0 && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attgenerated &&
+		group_lookup(member->group)->others != NIL)
+		add_alteration(member, "", name, value_of_added_column(rel, attnum));
+	table_close(rel, NoLock);
+}
+
+/* Without a new name, it is dropped. */
+static void
+follow_renamed_column(const Member *member, const char *name, const char *new_name)
+{
+	if (is_replicated(member))
+		add_alteration(member, name, new_name ? new_name : "", "");
+	catalog_query(
+		"WITH d AS (DELETE FROM repl.resolution_data WHERE log = $1 AND member = $2 AND $4 IS NULL"
+		"       AND (by_column = $3 OR columns = ARRAY[$3]) RETURNING id)"
 		" UPDATE repl.resolution_data"
-		" SET columns = array_remove(array_replace(columns, $4, $5), NULL),"
-		"     by_column = CASE by_column WHEN $4 THEN $5 ELSE by_column END"
-		" WHERE log = $2 AND member = $3 AND id NOT IN (TABLE d)",
-		"iiitt", member->id, member->log, member->number, name, new_name);
+		" SET columns = array_remove(array_replace(columns, $3, $4), NULL),"
+		"     by_column = CASE by_column WHEN $3 THEN $4 ELSE by_column END"
+		" WHERE log = $1 AND member = $2 AND id NOT IN (TABLE d)",
+		"iitt", member->log, member->number, name, new_name);
 }
 
 static void
@@ -117,7 +175,9 @@ follow_table_event(const DdlEvent *event, int32 id)
 		require_recording(event, member);
 	follow_shape(member);
 	if (event->kind == DDL_COLUMN_RENAMED || event->kind == DDL_COLUMN_DROPPED)
-		follow_column(member, event->name, event->new_name);
+		follow_renamed_column(member, event->name, event->new_name);
+	else if (event->kind == DDL_COLUMN_ADDED && is_replicated(member))
+		follow_added_column(member, event->name);
 }
 
 static void

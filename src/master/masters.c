@@ -16,7 +16,6 @@
 #include "base/subtransaction.h"
 #include "defer/inbound.h"
 #include "link/link.h"
-#include "log/buffer.h"
 #include "master/blueprint.h"
 #include "master/masters.h"
 #include "master/mend.h"
@@ -169,7 +168,7 @@ start_own_feed(const MasterGroup *group, const char *site)
 {
 	Feed *feed;
 
-	destination_lock(site);
+	destination_withhold(site);
 	feed = feed_find(group->queue.id, NULL);
 	if (feed)
 	{
@@ -230,12 +229,7 @@ join(const MasterGroup *group, const char *site, const Mending *mending)
 	ListCell *cell;
 	Feed *own;
 
-	if (buffer_has_used(&group->queue))
-		ereport(
-			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-			errmsg("cannot copy master group \"%s\" in a transaction that has changed its tables",
-				   group->name),
-			errhint("Commit first."));
+	group_require_unchanged(group);
 	foreach(cell, members)
 		relids = lappend_oid(relids, ((Member *) lfirst(cell))->relid);
 	foreach(cell, group->others)
@@ -357,6 +351,7 @@ repl_remove_master(PG_FUNCTION_ARGS)
 	ErrorData *error;
 
 	group_require_master(group, site);
+	group_require_unchanged(group);
 	error = try_step(take_leave, &(Route){group, site});
 	if (error)
 		report_as_warning(

@@ -103,11 +103,7 @@ mend_tables(const List *members, const char *link, Mending mending, Snapshot sna
 		RangeSet ranges = ranges_of_table(member->relid);
 
 		mender.width = ranges.layout->width;
-		mender.heading = heading_encode(&(Heading){.kind = RECORD_ROW,
-												   .group = member->group,
-												   .number = member->number,
-												   .object = get_rel_name(member->relid),
-												   .layout = ranges.layout});
+		mender.heading = heading_encode(member_heading(member, ranges.layout));
 		visit_differences(member->relid, ranges, link, snapshot, mend_row, &mender);
 	}
 	if (mender.rows > 0)

@@ -118,38 +118,6 @@ repl_add_object(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static int
-number_of_columns(Oid relid)
-{
-	Relation rel = table_open(relid, AccessShareLock);
-	int count = RelationGetNumberOfAttributes(rel);
-
-	table_close(rel, AccessShareLock);
-	return count;
-}
-
-/* Each site would fill its rows differently. */
-static void
-refuse_changing_defaults(const Member *member, int columns_before)
-{
-	Relation rel = table_open(member->relid, AccessShareLock);
-
-	for (int i = columns_before; i < RelationGetNumberOfAttributes(rel); i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
-
-		if (!column->attisdropped && !partition_tree_is_empty(member->relid) &&
-			contain_mutable_functions(build_column_default(rel, i + 1)))
-			ereport(
-				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("column \"%s\" of table %s would get other values at each master",
-					   NameStr(column->attname), relation_sql_name(member->relid)),
-				errhint(
-					"Add it with a constant default or none, and set the default in another call."));
-	}
-	table_close(rel, NoLock);
-}
-
 static void
 check_statements(const char *sql)
 {
@@ -193,15 +161,11 @@ repl_replicate_ddl(PG_FUNCTION_ARGS)
 	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
 	char *sql = text_argument(fcinfo, 1, "sql");
 	char *search_path = effective_search_path();
-	List *members = group_members(group);
-	List *widths = NIL;
 	ListCell *cell;
 
 	check_statements(sql);
 	foreach(cell, group->others)
 		(void) require_reachable(group, lfirst(cell));
-	foreach(cell, members)
-		widths = lappend_int(widths, number_of_columns(((Member *) lfirst(cell))->relid));
 	if (group->others)
 		enqueue_call(
 			&group->queue, (Heading){.kind = RECORD_DDL, .group = group->name},
@@ -209,9 +173,5 @@ repl_replicate_ddl(PG_FUNCTION_ARGS)
 							 (Datum[]){CStringGetTextDatum(sql), CStringGetTextDatum(search_path)},
 							 (bool[2]){0}});
 	run_replicated_ddl(group->name, sql, search_path);
-	foreach(cell, group->others ? members : NIL)
-		if (member_by_id(((Member *) lfirst(cell))->id)->active)
-			refuse_changing_defaults(lfirst(cell),
-									 list_nth_int(widths, foreach_current_index(cell)));
 	PG_RETURN_VOID();
 }

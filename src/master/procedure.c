@@ -8,7 +8,9 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -173,16 +175,13 @@ procedure_install(const MasterGroup *group, const char *signature, const char *d
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("%s is in another master group already", signature));
 	create_body(form);
-	catalog_command(
-		"%s",
-		row_text(
-			catalog_row("SELECT format('CREATE OR REPLACE %s %s.%I(%s) %s LANGUAGE C"
-						" AS ''$libdir/repl'', ''repl_replicated_call''',"
-						" CASE prokind WHEN 'p' THEN 'PROCEDURE' ELSE 'FUNCTION' END,"
-						" pronamespace::regnamespace, proname, pg_get_function_arguments(oid),"
-						" 'RETURNS ' || pg_get_function_result(oid)) FROM pg_proc WHERE oid = $1",
-						"o", routine),
-			0));
+
+	/* CREATE OR REPLACE would have a superuser parse the user's defaults. */
+	catalog_query(
+		"UPDATE pg_proc SET prolang = $2, probin = '$libdir/repl', prosrc = 'repl_replicated_call',"
+		" prosqlbody = NULL, proconfig = NULL, prosecdef = false WHERE oid = $1",
+		"oo", routine, ClanguageId);
+	CommandCounterIncrement();
 	catalog_query("INSERT INTO repl.procedure_data VALUES ($1, $2) ON CONFLICT DO NOTHING", "ti",
 				  signature, group->queue.id);
 }
@@ -227,7 +226,8 @@ repl_add_procedure(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-static void
+/* Returns its group. */
+static char *
 enqueue_own_call(FunctionCallInfo fcinfo, Form_pg_proc form)
 {
 	char *signature = format_procedure_qualified(form->oid);
@@ -244,6 +244,9 @@ enqueue_own_call(FunctionCallInfo fcinfo, Form_pg_proc form)
 				errmsg("%s is not a procedure of any master group", signature),
 				errhint("Use CREATE OR REPLACE on it, or repl.add_procedure()."));
 
+	if (is_muted(row_text(row, 1)))
+		return row_text(row, 1);
+
 	/* See group_wait_for_writers. */
 	LockRelationOid(catalog_relation("procedure_data"), RowExclusiveLock);
 	demand = queue_demand(queue.id);
@@ -258,6 +261,7 @@ enqueue_own_call(FunctionCallInfo fcinfo, Form_pg_proc form)
 			&queue,
 			(Heading){.kind = RECORD_PROCEDURE, .group = row_text(row, 1), .object = signature},
 			&(CallArguments){PG_NARGS(), form->proargtypes.values, values, nulls});
+	return row_text(row, 1);
 }
 
 static void
@@ -287,9 +291,7 @@ repl_replicated_call(PG_FUNCTION_ARGS)
 			PG_RETURN_NULL();
 		call->args[i] = fcinfo->args[i];
 	}
-	if (!members_are_muted)
-		enqueue_own_call(fcinfo, form);
-	run_muted(invoke, &invocation);
+	run_muted(enqueue_own_call(fcinfo, form), invoke, &invocation);
 	fcinfo->isnull = call->isnull;
 	return invocation.result;
 }

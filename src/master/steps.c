@@ -134,7 +134,7 @@ hold(const MasterGroup *group, const List *arguments)
 	Feed *feed;
 
 	group_require_master(group, linitial(arguments));
-	destination_lock(linitial(arguments));
+	destination_withhold(linitial(arguments));
 	for (int pass = 0; pass < 2; pass++)
 	{
 		/* The second pass is in case a purge came between the first one's read and write. */
@@ -179,7 +179,7 @@ restart(const MasterGroup *group, const List *unused)
 	{
 		Feed *own;
 
-		destination_lock(lfirst(cell));
+		destination_withhold(lfirst(cell));
 		own = feed_find(group->queue.id, lfirst(cell));
 		if (own)
 			lost = Max(lost, backlog_size(list_make1(own), NULL).transactions);
@@ -255,6 +255,8 @@ push(const MasterGroup *group, const List *arguments)
 	Feed *feed;
 
 	group_require_master(group, linitial(arguments));
+	if (destination_is_withheld(linitial(arguments)))
+		return "";
 	push_whole_backlog(linitial(arguments));
 	feed = feed_find(group->queue.id, linitial(arguments));
 	return feed && backlog_size(list_make1(feed), NULL).transactions > 0 ? "left" : "";
@@ -369,6 +371,7 @@ require_reachable(const MasterGroup *group, const char *site)
 				errmsg("this database is a copy, and does not act for master group \"%s\"",
 					   group->name),
 				errhint("If the original will not run again, run: SELECT repl.claim_site();"));
+	destination_check_access(site);
 	hint_begin(
 		&hint, ERRCODE_INSUFFICIENT_PRIVILEGE,
 		"You must be able to use the link, and its user needs level 'admin' there; see repl.grant_access().");

@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
+#include "pgtime.h"
 #include "storage/lmgr.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -79,10 +81,11 @@ table_enroll(const MasterGroup *group, Oid relid, int32 number)
 
 	/* While it is not active, its triggers may be incomplete. */
 	id = DatumGetInt32(
-		catalog_row("INSERT INTO repl.member_data (log, number, tbl, shape)"
-					" VALUES ($1, $2, $3, $4) ON CONFLICT (log, number)"
-					" DO UPDATE SET tbl = $3, shape = $4, renames = '{}' RETURNING id",
-					"iiot", group->queue.id, number, relid, table_shape(relid))[0]
+		catalog_row("INSERT INTO repl.member_data (log, number, tbl, shape, search_path, time_zone)"
+					" VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (log, number)"
+					" DO UPDATE SET tbl = $3, shape = $4, alterations = '{}' RETURNING id",
+					"iiottt", group->queue.id, number, relid, table_shape(relid),
+					pstrdup(namespace_search_path), pg_get_timezone_name(session_timezone))[0]
 			.value);
 	triggers_install(&member_triggers, id, relid);
 	catalog_query("UPDATE repl.member_data SET active = true WHERE id = $1", "i", id);
