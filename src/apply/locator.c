@@ -15,6 +15,7 @@
 #include "utils/typcache.h"
 
 #include "apply/locator.h"
+#include "apply/walker.h"
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "base/names.h"
@@ -25,6 +26,8 @@ typedef struct LeafSearch
 	Relation index;
 	IndexInfo *info;
 	IndexScanDesc scan;
+	Walker *walker; /* NULL if it cannot be */
+	bool walking;
 	int nkeys;
 	ScanKey keys;
 	TupleTableSlot *sought; /* if the leaf's columns are not the root's */
@@ -155,6 +158,7 @@ prepare_search(Locator *locator, const Leaf *leaf, LeafSearch *search)
 	}
 	search->scan =
 		index_beginscan(leaf->rel, index, locator->target->snapshot, NULL, search->nkeys, 0);
+	search->walker = locator->by_key && search->nkeys == 1 ? walker_begin(search->scan) : NULL;
 	if (leaf->from_root)
 		search->sought =
 			ExecInitExtraTupleSlot(locator->estate, RelationGetDescr(leaf->rel), &TTSOpsVirtual);
@@ -183,6 +187,9 @@ start_leaf(Locator *locator)
 			report_damaged_data("A key is null.");
 		search->keys[i].sk_argument = values[i];
 	}
+	search->walking = search->walker && walker_seek(search->walker, values[0]);
+	if (search->walking)
+		return;
 	caller = MemoryContextSwitchTo(locator->estate->es_query_cxt);
 	index_rescan(search->scan, search->keys, search->nkeys, NULL, 0);
 	MemoryContextSwitchTo(caller);
@@ -262,11 +269,18 @@ rows_match(const Locator *locator, const TupleTableSlot *a, const TupleTableSlot
 static bool
 fetch_next(Locator *locator)
 {
-	MemoryContext caller = MemoryContextSwitchTo(locator->estate->es_query_cxt);
-	bool found = index_getnext_slot(locator->searches[locator->leaf].scan, ForwardScanDirection,
-									locator->target->leaves[locator->leaf].found);
+	const LeafSearch *search = &locator->searches[locator->leaf];
+	TupleTableSlot *row = locator->target->leaves[locator->leaf].found;
+	MemoryContext caller;
+	bool found;
 
+	if (search->walking)
+		return walker_next(search->walker, row);
+	caller = MemoryContextSwitchTo(locator->estate->es_query_cxt);
+	found = index_getnext_slot(search->scan, ForwardScanDirection, row);
 	MemoryContextSwitchTo(caller);
+	if (found && search->walker)
+		walker_observe(search->walker);
 	return found;
 }
 
@@ -302,6 +316,8 @@ locator_end(Locator *locator)
 	{
 		if (locator->searches[i].scan == NULL)
 			continue;
+		if (locator->searches[i].walker)
+			walker_end(locator->searches[i].walker);
 		index_endscan(locator->searches[i].scan);
 		index_close(locator->searches[i].index, NoLock);
 	}
