@@ -534,9 +534,7 @@ subtest 'skewed clocks' => sub {
     at($branch, q{UPDATE @t SET a = 'aware' WHERE id = 2; DELETE FROM @t WHERE id = 3});
     agree_on('(1,fast) (2,aware)', 'a fast clock wins, but not over a change that follows its own');
 
-    # Pushes purge versions only now and then.
     everywhere('SELECT repl.push()', @three);
-    $_->another->sql(q{UPDATE repl.passed_data SET purged = '-infinity'}) for @three;
     $hq->sql('INSERT INTO anchor3 VALUES (1)');
     $branch->sql('INSERT INTO anchor3 VALUES (2)');
     everywhere('SELECT repl.push()', @three, @three);
