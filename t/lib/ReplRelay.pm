@@ -34,7 +34,7 @@ sub new ($class, $session) {
 }
 
 sub DESTROY ($self) {
-    local $? = $?;
+    local $? = 0;    # waitpid must not change the exit status
     kill 'KILL', $self->{pid};
     waitpid $self->{pid}, 0;
     return;
