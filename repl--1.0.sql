@@ -1116,7 +1116,7 @@ CREATE EVENT TRIGGER repl_ddl_start ON ddl_command_start
     EXECUTE FUNCTION repl.follow_ddl();
 CREATE EVENT TRIGGER repl_ddl_end ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
-                 'ALTER SERVER', 'ALTER TRIGGER',
+                 'ALTER DOMAIN', 'ALTER SCHEMA', 'ALTER SERVER', 'ALTER TRIGGER',
                  'CREATE SCHEMA', 'CREATE TABLE', 'CREATE TRIGGER')
     EXECUTE FUNCTION repl.follow_ddl();
 CREATE EVENT TRIGGER repl_drop ON sql_drop

@@ -90,6 +90,9 @@ read_subcommand(List **events, Oid relid, const CollectedATSubcmd *collected)
 		case AT_AddColumn:
 			add_event(events, DDL_COLUMN_ADDED, relid, castNode(ColumnDef, command->def)->colname);
 			break;
+		case AT_ColumnDefault:
+			add_event(events, DDL_DEFAULT_CHANGED, relid, command->name);
+			break;
 		case AT_AddIndex:
 		case AT_AddIndexConstraint:
 			if (castNode(IndexStmt, command->def)->primary)
@@ -124,6 +127,9 @@ read_rename(List **events, const RenameStmt *rename, Oid object)
 	else if (rename->renameType == OBJECT_FOREIGN_SERVER)
 		add_event(events, DDL_SERVER_RENAMED, object, strVal(rename->object))->new_name =
 			rename->newname;
+	else if (rename->renameType == OBJECT_SCHEMA || rename->renameType == OBJECT_TYPE ||
+			 rename->renameType == OBJECT_DOMAIN)
+		add_event(events, DDL_NAME_CHANGED, object, NULL);
 	else if (rename->renameType == OBJECT_TRIGGER)
 	{
 		Oid table = RangeVarGetRelid(rename->relation, NoLock, true);
@@ -148,6 +154,9 @@ read_simple_command(List **events, Node *statement, Oid object)
 		add_event(events, DDL_TYPE_CHANGED, object, NULL);
 	else if (IsA(statement, RenameStmt))
 		read_rename(events, (RenameStmt *) statement, object);
+	else if (IsA(statement, AlterObjectSchemaStmt) &&
+			 ((AlterObjectSchemaStmt *) statement)->relation == NULL)
+		add_event(events, DDL_NAME_CHANGED, object, NULL);
 	else if (IsA(statement, CreateTrigStmt))
 	{
 		CreateTrigStmt *create = (CreateTrigStmt *) statement;

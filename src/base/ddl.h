@@ -18,6 +18,7 @@ typedef enum DdlKind
 	DDL_COLUMN_ADDED,
 	DDL_COLUMN_RENAMED,
 	DDL_COLUMN_DROPPED,
+	DDL_DEFAULT_CHANGED,
 	DDL_KEY_ADDED,
 	DDL_PERSISTENCE_CHANGED,
 	DDL_TRIGGER_WEAKENED, /* disabled, renamed or replaced */
@@ -26,6 +27,7 @@ typedef enum DdlKind
 	DDL_TABLE_ALTERED, /* in any way, besides the events above */
 	DDL_TABLE_DROPPED,
 	DDL_TYPE_CHANGED, /* stored values now read differently */
+	DDL_NAME_CHANGED, /* of a schema or type */
 	DDL_SERVER_RENAMED,
 	DDL_SERVER_DROPPING,
 	DDL_SERVER_DROPPED

@@ -19,6 +19,16 @@
 #include "base/identity.h"
 #include "change/codec.h"
 
+static Form_pg_type
+type_form(Oid type)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(type));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", type);
+	return (Form_pg_type) GETSTRUCT(tuple);
+}
+
 static List *
 add_components(List *types, Oid type)
 {
@@ -31,7 +41,7 @@ add_components(List *types, Oid type)
 	switch (get_typtype(type))
 	{
 		case TYPTYPE_DOMAIN:
-			return add_components(types, getBaseType(type));
+			return add_components(types, type_form(type)->typbasetype);
 		case TYPTYPE_RANGE:
 			return add_components(types, get_range_subtype(type));
 		case TYPTYPE_MULTIRANGE:
@@ -64,9 +74,7 @@ type_authors(Oid type)
 
 	foreach(cell, type_components(type))
 	{
-		Oid owner = ((Form_pg_type) GETSTRUCT(
-						 SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(lfirst_oid(cell)))))
-						->typowner;
+		Oid owner = type_form(lfirst_oid(cell))->typowner;
 
 		if (!superuser_arg(owner))
 			roles = list_append_unique_oid(roles, owner);
@@ -89,20 +97,12 @@ type_is_trusted_by(Oid type, Oid role)
 static bool
 has_portable_binary_form(Oid type)
 {
-	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
-	Form_pg_type form;
-	bool portable;
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for type %u", type);
-	form = (Form_pg_type) GETSTRUCT(tuple);
+	Form_pg_type form = type_form(type);
 
 	/* The reg* types send OIDs, and the vector types cannot receive an empty value. */
-	portable = OidIsValid(form->typsend) && OidIsValid(form->typreceive) &&
-			   !(type < FirstGenbkiObjectId && strncmp(NameStr(form->typname), "reg", 3) == 0) &&
-			   type != INT2VECTOROID && type != OIDVECTOROID;
-	ReleaseSysCache(tuple);
-	return portable;
+	return OidIsValid(form->typsend) && OidIsValid(form->typreceive) &&
+		   !(type < FirstGenbkiObjectId && strncmp(NameStr(form->typname), "reg", 3) == 0) &&
+		   type != INT2VECTOROID && type != OIDVECTOROID;
 }
 
 bool

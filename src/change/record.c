@@ -21,6 +21,8 @@ heading_encode(Heading heading)
 	write_number(&out, heading.alterations);
 	write_string(&out, heading.object, layout->encoding);
 	write_string(&out, heading.caller, layout->encoding);
+	for (int i = 0; i < list_length(heading.settings); i++)
+		write_string(&out, list_nth(heading.settings, i), layout->encoding);
 	return bytes_written(&out);
 }
 
@@ -41,6 +43,9 @@ heading_decode(ByteReader bytes)
 	heading->alterations = read_number_up_to(&bytes, PG_INT32_MAX / 4);
 	heading->object = read_string(&bytes, heading->layout->encoding);
 	heading->caller = read_string(&bytes, heading->layout->encoding);
+	while (bytes_left(&bytes))
+		heading->settings =
+			lappend(heading->settings, read_string(&bytes, heading->layout->encoding));
 	return heading;
 }
 

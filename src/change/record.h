@@ -3,7 +3,8 @@
  *		The records of deferred transactions, the same in a queue, on the wire and when parked.
  *
  *		record:		heading's number, the heading if it is new, stamp, length, body
- *		heading:	length, kind, layout, group, table's number and alterations, object, caller
+ *		heading:	length, kind, layout, group, table's number and alterations, object, caller,
+ *settings
  *
  * Headings are numbered from 1 as a stream introduces them.  A record without one is its
  * reader's own business.
@@ -19,7 +20,7 @@ typedef enum RecordKind
 	RECORD_ROW = 'r',		/* the row's version or 0, and a change */
 	RECORD_CALL = 'c',		/* an image of the arguments */
 	RECORD_PROCEDURE = 'p', /* the same, for a group's procedure */
-	RECORD_DDL = 'd',		/* the same: statements and a search path */
+	RECORD_DDL = 'd',		/* the same, of the statements */
 	RECORD_MARKER = 'm'		/* what of another site's the origin had applied; see progress.c */
 } RecordKind;
 
@@ -31,6 +32,7 @@ typedef struct Heading
 	int32 alterations; /* that the table had had */
 	const char *object;
 	const char *caller; /* of a call */
+	List *settings;		/* that it was made under; see call_settings */
 	Layout *layout;
 	ByteReader bytes;
 

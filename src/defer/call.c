@@ -4,14 +4,17 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
 #include "base/compat.h"
+#include "base/identity.h"
 #include "base/names.h"
 #include "change/codec.h"
 #include "defer/call.h"
@@ -22,13 +25,51 @@
 
 PG_FUNCTION_INFO_V1(repl_defer_call);
 
-/* "heading" lacks its layout and caller. */
+/* Those that decide what literals mean.  A search path follows, unless the destination looks the
+ * callee up. */
+static const char *const call_settings[] = {"timezone", "datestyle", "intervalstyle",
+											"standard_conforming_strings", "search_path"};
+
+/* Without "$user", which another site's link user would take for its own. */
+static char *
+effective_search_path(void)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, fetch_search_path(false))
+		if (!isAnyTempNamespace(lfirst_oid(cell)))
+			names = lappend(names, get_namespace_name(lfirst_oid(cell)));
+	return quote_identifier_list(names);
+}
+
+static List *
+present_settings(bool with_search_path)
+{
+	List *values = NIL;
+
+	for (int i = 0; i < (int) lengthof(call_settings) - 1; i++)
+		values = lappend(values, pstrdup(GetConfigOption(call_settings[i], false, false)));
+	return with_search_path ? lappend(values, effective_search_path()) : values;
+}
+
+void
+call_pin_settings(const Heading *heading)
+{
+	for (int i = 0; i < Min(list_length(heading->settings), (int) lengthof(call_settings)); i++)
+		if (strcmp(GetConfigOption(call_settings[i], false, false),
+				   list_nth(heading->settings, i)) != 0)
+			setting_pin(call_settings[i], list_nth(heading->settings, i));
+}
+
+/* "heading" lacks its layout, caller and settings. */
 void
 enqueue_call(const Log *queue, Heading heading, const CallArguments *arguments)
 {
 	StringInfoData body;
 
 	heading.caller = GetUserNameFromId(GetUserId(), false);
+	heading.settings = present_settings(heading.kind != RECORD_CALL);
 	heading.layout = layout_create(arguments->count, GetDatabaseEncoding());
 	initStringInfo(&body);
 	for (int i = 0; i < arguments->count; i++)

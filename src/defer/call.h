@@ -20,10 +20,11 @@ typedef struct CallArguments
 extern const char *group_replicating_ddl;
 
 /* call.c */
+extern void call_pin_settings(const Heading *heading);
 extern void enqueue_call(const Log *queue, Heading heading, const CallArguments *arguments);
 
 /* invoke.c */
 extern void invoke_record(const Record *record, uint64 binder, MemoryContext context);
-extern void run_replicated_ddl(const char *group, const char *sql, const char *search_path);
+extern void run_replicated_ddl(const char *group, const char *sql);
 
 #endif

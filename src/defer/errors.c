@@ -240,6 +240,12 @@ apply_parked(void *argument)
 	int level = NewGUCNestLevel();
 	ErrorData *error;
 
+	if (GetUserNameFromId(parked->receiver, true) == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("the role that was to run its calls has been dropped"),
+			errhint(
+				"See repl.deferred_error_calls, make the calls yourself, and use repl.delete_error()."));
 	settings_pin_saved(parked->search_path, pg_get_timezone_name(session_timezone));
 	applier_run_pieces(parked->applier, parked->key, read_parked, parked);
 	applier_finish(parked->applier);
@@ -256,7 +262,7 @@ apply_parked(void *argument)
 static bool
 retry(int64 id)
 {
-	CatalogRow row = catalog_row("SELECT origin, history, xid, receiver, search_path"
+	CatalogRow row = catalog_row("SELECT origin, history, xid, receiver, search_path, has_calls"
 								 " FROM repl.error_data WHERE id = $1 FOR UPDATE",
 								 "l", id);
 	ErrorData *error;
@@ -272,7 +278,7 @@ retry(int64 id)
 		DatumGetObjectId(row[3].value),
 		row_text(row, 4),
 		AllocSetContextCreate(CurrentMemoryContext, "repl parked piece", ALLOCSET_DEFAULT_SIZES)};
-	if (GetUserNameFromId(parked.receiver, true) == NULL)
+	if (GetUserNameFromId(parked.receiver, true) == NULL && !DatumGetBool(row[5].value))
 		parked.receiver = GetUserId();
 	do
 	{

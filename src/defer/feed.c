@@ -73,6 +73,17 @@ destination_is_withheld(const char *destination)
 	return withheld_in == buffer_generation && string_position(withheld, destination) >= 0;
 }
 
+void
+refuse_if_withheld(const char *destination)
+{
+	if (destination_is_withheld(destination))
+		ereport(
+			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			errmsg("cannot push to \"%s\" in the transaction that has copied a master group to it",
+				   destination),
+			errhint("Commit first."));
+}
+
 /* For whoever changes its feeds, until the transaction ends. */
 void
 destination_lock(const char *destination)

@@ -24,6 +24,7 @@ typedef struct Feed
 extern void destination_check_access(const char *destination);
 extern void destination_withhold(const char *destination);
 extern bool destination_is_withheld(const char *destination);
+extern void refuse_if_withheld(const char *destination);
 extern void destination_lock(const char *destination);
 extern List *feeds_of_destination(const char *destination, Snapshot snapshot);
 extern Feed *feed_find(int32 log, const char *destination);

@@ -20,7 +20,6 @@
 
 #include "base/catalog.h"
 #include "base/compat.h"
-#include "base/identity.h"
 #include "base/names.h"
 #include "change/codec.h"
 #include "defer/call.h"
@@ -127,7 +126,7 @@ prepare_callee(const Heading *heading)
 		prepare_call(callee, heading->object);
 	else if (heading->kind == RECORD_PROCEDURE)
 		prepare_procedure(callee, heading);
-	else if (callee->count != 2 || callee->types[0] != TEXTOID || callee->types[1] != TEXTOID)
+	else if (callee->count != 1 || callee->types[0] != TEXTOID)
 		report_damaged_data("A statement is not text.");
 	return callee;
 }
@@ -184,6 +183,7 @@ invoke_record(const Record *record, uint64 binder, MemoryContext context)
 	int level = NewGUCNestLevel();
 	Callee *callee;
 
+	call_pin_settings(heading);
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (heading->binder != binder)
@@ -204,8 +204,7 @@ invoke_record(const Record *record, uint64 binder, MemoryContext context)
 	else if (heading->kind == RECORD_PROCEDURE)
 		run_muted(heading->group, run_procedure, call);
 	else
-		run_replicated_ddl(heading->group, text_argument(call, 0, "sql"),
-						   text_argument(call, 1, "search_path"));
+		run_replicated_ddl(heading->group, text_argument(call, 0, "sql"));
 	PopActiveSnapshot();
 	CommandCounterIncrement();
 
@@ -220,12 +219,11 @@ run_statements(void *sql)
 }
 
 void
-run_replicated_ddl(const char *group, const char *sql, const char *search_path)
+run_replicated_ddl(const char *group, const char *sql)
 {
 	const char *before = group_replicating_ddl;
 	int level = NewGUCNestLevel();
 
-	setting_pin("search_path", search_path);
 	group_replicating_ddl = group;
 	PG_TRY();
 	{

@@ -47,6 +47,7 @@ typedef struct Reception
 	int count;
 	Stash *stash; /* then there is one transaction, of which this has the pieces */
 	bool may_commit;
+	bool commit_follows; /* with no more writes before it */
 	Reply reply;
 
 	/* Choosing ranges. */
@@ -198,7 +199,7 @@ static void
 finish_range(Reception *reception)
 {
 	advance(reception);
-	if (reception->may_commit)
+	if (reception->commit_follows)
 		receive_before_commit();
 }
 
@@ -497,6 +498,7 @@ receive(ByteReader in, bool may_commit, StringInfo answer)
 	for (int i = 0; i < header->nfeeds; i++)
 		inbound_authorize(&header->feeds[i]);
 	reception->may_commit = may_commit;
+	reception->commit_follows = may_commit || (reception->stash && !IsSubTransaction());
 	reception->limit = reception->count;
 	reception->suspect = -1;
 	reception->lock_rows = header->run == contended_run;
@@ -504,6 +506,7 @@ receive(ByteReader in, bool may_commit, StringInfo answer)
 	reception->reply.progress = palloc(header->nfeeds * sizeof(FeedProgress));
 	receive_chunk(reception, answer);
 	stash_drop();
+	XactReadOnly |= reception->commit_follows && !may_commit;
 }
 
 Datum

@@ -300,12 +300,7 @@ send_backlog(Push *push)
 	Sender *sender = palloc0(sizeof(Sender));
 	ListCell *cell;
 
-	if (destination_is_withheld(push->destination))
-		ereport(
-			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-			errmsg("cannot push to \"%s\" in the transaction that has copied a master group to it",
-				   push->destination),
-			errhint("Commit first."));
+	refuse_if_withheld(push->destination);
 	destination_lock(push->destination);
 	sender->push = push;
 	sender->context = CurrentMemoryContext;

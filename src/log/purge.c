@@ -220,6 +220,8 @@ purge_at_xact(XactEvent event)
 		SavedIdentity saved = identity_assume(catalog_owner());
 		Bitmapset *all = bms_union(requested, grown);
 
+		/* A transaction may turn read-only after it has written. */
+		XactReadOnly = false;
 		PushActiveSnapshot(GetLatestSnapshot());
 		CommandCounterIncrement();
 		while ((id = bms_next_member(all, id)) >= 0)

@@ -52,7 +52,7 @@ suspend_and_drain(const MasterGroup *group)
 {
 	ListCell *cell;
 
-	group_require_unchanged(group);
+	group_require_pushable(group);
 	foreach(cell, group->others)
 		(void) require_reachable(group, lfirst(cell));
 	foreach(cell, all_masters(group))

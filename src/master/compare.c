@@ -87,7 +87,7 @@ repair_table(Member *member, const char *link)
 	int64 rows;
 
 	group_require_master(repair.group, link);
-	group_require_unchanged(repair.group);
+	group_require_pushable(repair.group);
 	(void) require_reachable(repair.group, link);
 	for (int attempt = 1;; attempt++)
 	{

@@ -147,7 +147,7 @@ group_wait_for_writers(const MasterGroup *group)
 	wait_for_writers(catalog_relation("procedure_data"));
 }
 
-/* For what takes it that all of this site's changes can be pushed. */
+/* Changes that are not committed can be neither pushed nor told from a copy's rows. */
 void
 group_require_unchanged(const MasterGroup *group)
 {
@@ -156,6 +156,16 @@ group_require_unchanged(const MasterGroup *group)
 			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 			errmsg("this transaction has changes of its own for master group \"%s\"", group->name),
 			errhint("Commit first."));
+}
+
+void
+group_require_pushable(const MasterGroup *group)
+{
+	ListCell *cell;
+
+	group_require_unchanged(group);
+	foreach(cell, group->others)
+		refuse_if_withheld(lfirst(cell));
 }
 
 void

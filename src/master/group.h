@@ -38,6 +38,7 @@ extern void group_forget_master(const MasterGroup *group, const char *site);
 extern List *group_members(const MasterGroup *group);
 extern void group_wait_for_writers(const MasterGroup *group);
 extern void group_require_unchanged(const MasterGroup *group);
+extern void group_require_pushable(const MasterGroup *group);
 extern void group_require_master(const MasterGroup *group, const char *site);
 
 /* definition.c */

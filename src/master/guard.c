@@ -7,6 +7,7 @@
 
 #include "access/table.h"
 #include "optimizer/clauses.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -210,6 +211,44 @@ affected_members(const DdlEvent *event)
 	return ddl_affected_ids(event, &member_triggers);
 }
 
+/* Other schemas and types are not to wait for our catalog. */
+static void
+follow_changed_name(void)
+{
+	ListCell *cell;
+
+	if (!ConditionalLockRelationOid(catalog_relation("member_data"), AccessShareLock))
+		return;
+	foreach(cell, catalog_query("SELECT id FROM repl.member_data WHERE active", ""))
+	{
+		Member *member = member_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value));
+
+		if (member && group_lookup(member->group)->claimed)
+			follow_shape(member);
+	}
+}
+
+/* We could no longer tell which default the existing rows have got. */
+static void
+refuse_second_default(const DdlEvent *change, const List *events)
+{
+	ListCell *cell;
+
+	foreach(cell, events)
+	{
+		const DdlEvent *event = lfirst(cell);
+
+		if (event->kind == DDL_COLUMN_ADDED && event->object == change->object &&
+			strcmp(event->name, change->name) == 0 && member_of_table(event->object))
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg(
+					"cannot add column \"%s\" to a replicated table and change its default at once",
+					event->name),
+				errhint("Use two ALTER TABLE statements."));
+	}
+}
+
 void
 master_groups_follow_ddl(const List *events)
 {
@@ -219,6 +258,14 @@ master_groups_follow_ddl(const List *events)
 	if (ddl_may_concern(events, &member_triggers, "member_data"))
 		forget_dropped_tables();
 	foreach(cell, events)
-		foreach(id, affected_members(lfirst(cell)))
-			follow_table_event(lfirst(cell), lfirst_int(id));
+	{
+		const DdlEvent *event = lfirst(cell);
+
+		if (event->kind == DDL_NAME_CHANGED)
+			follow_changed_name();
+		else if (event->kind == DDL_DEFAULT_CHANGED && group_replicating_ddl)
+			refuse_second_default(event, events);
+		foreach(id, affected_members(event))
+			follow_table_event(event, lfirst_int(id));
+	}
 }

@@ -351,7 +351,7 @@ repl_remove_master(PG_FUNCTION_ARGS)
 	ErrorData *error;
 
 	group_require_master(group, site);
-	group_require_unchanged(group);
+	group_require_pushable(group);
 	error = try_step(take_leave, &(Route){group, site});
 	if (error)
 		report_as_warning(

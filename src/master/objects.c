@@ -5,15 +5,11 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "access/table.h"
-#include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "parser/parser.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/varlena.h"
 
 #include "base/catalog.h"
@@ -141,37 +137,21 @@ check_statements(const char *sql)
 	}
 }
 
-/* Without "$user", which another site's link user would take for its own. */
-static char *
-effective_search_path(void)
-{
-	List *names = NIL;
-	ListCell *cell;
-
-	foreach(cell, fetch_search_path(false))
-		if (!isAnyTempNamespace(lfirst_oid(cell)))
-			names = lappend(names, get_namespace_name(lfirst_oid(cell)));
-	return quote_identifier_list(names);
-}
-
 /* The other masters could take it later, but must be known to follow. */
 Datum
 repl_replicate_ddl(PG_FUNCTION_ARGS)
 {
 	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
 	char *sql = text_argument(fcinfo, 1, "sql");
-	char *search_path = effective_search_path();
 	ListCell *cell;
 
 	check_statements(sql);
 	foreach(cell, group->others)
 		(void) require_reachable(group, lfirst(cell));
 	if (group->others)
-		enqueue_call(
-			&group->queue, (Heading){.kind = RECORD_DDL, .group = group->name},
-			&(CallArguments){2, (Oid[]){TEXTOID, TEXTOID},
-							 (Datum[]){CStringGetTextDatum(sql), CStringGetTextDatum(search_path)},
-							 (bool[2]){0}});
-	run_replicated_ddl(group->name, sql, search_path);
+		enqueue_call(&group->queue, (Heading){.kind = RECORD_DDL, .group = group->name},
+					 &(CallArguments){1, &(Oid){TEXTOID}, &(Datum){CStringGetTextDatum(sql)},
+									  &(bool){false}});
+	run_replicated_ddl(group->name, sql);
 	PG_RETURN_VOID();
 }

@@ -255,9 +255,8 @@ push(const MasterGroup *group, const List *arguments)
 	Feed *feed;
 
 	group_require_master(group, linitial(arguments));
-	if (destination_is_withheld(linitial(arguments)))
-		return "";
-	push_whole_backlog(linitial(arguments));
+	if (!destination_is_withheld(linitial(arguments)))
+		push_whole_backlog(linitial(arguments));
 	feed = feed_find(group->queue.id, linitial(arguments));
 	return feed && backlog_size(list_make1(feed), NULL).transactions > 0 ? "left" : "";
 }
