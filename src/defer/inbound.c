@@ -10,6 +10,7 @@
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
@@ -31,6 +32,37 @@ void
 inbound_lock(const char *channel, const char *origin)
 {
 	(void) lock_name_in("inbound_data", psprintf("%s/%s", channel, origin), ExclusiveLock, true);
+}
+
+static LOCKTAG
+presence_tag(const char *origin)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relation("passed_data"),
+					   bytes_hash(byte_reader(origin, strlen(origin))), 0);
+	return tag;
+}
+
+/* That site's push is being applied, from now on or no longer.  An error ends that too. */
+void
+inbound_announce(const char *origin, bool present)
+{
+	LOCKTAG tag = presence_tag(origin);
+
+	if (present)
+		(void) LockAcquire(&tag, ShareLock, true, false);
+	else
+		(void) LockRelease(&tag, ShareLock, true);
+}
+
+bool
+inbound_is_present(const char *origin)
+{
+	LOCKTAG tag = presence_tag(origin);
+
+	return LockAcquire(&tag, ExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL ||
+		   !LockRelease(&tag, ExclusiveLock, false);
 }
 
 bool

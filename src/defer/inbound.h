@@ -21,6 +21,8 @@ extern bool inbound_find(const char *channel, const char *origin, Inbound *inbou
 extern Inbound inbound_of_feed(const ChunkFeed *feed, const char *origin, bool lock);
 extern void inbound_authorize(const ChunkFeed *feed);
 extern void inbound_store(const Inbound *inbound);
+extern void inbound_announce(const char *origin, bool present);
+extern bool inbound_is_present(const char *origin);
 extern const char *inbound_awaited_site(const Record *marker);
 extern void inbound_note_marker(const Record *marker, const char *origin);
 extern void inbound_purge_versions(const Inbound *inbound);

@@ -9,6 +9,7 @@
 #include "defer/protocol.h"
 
 #define MAX_FEEDS 10000
+#define MAX_GRACE_MILLISECONDS 1000
 
 void
 chunk_header_write(StringInfo out, const ChunkHeader *header)
@@ -19,6 +20,7 @@ chunk_header_write(StringInfo out, const ChunkHeader *header)
 	write_byte(out, header->flags);
 	write_format(out, encoding);
 	write_number(out, header->run);
+	write_number(out, header->grace);
 	write_string(out, header->origin, encoding);
 	position_write(out, &header->window);
 	write_number(out, header->nfeeds);
@@ -43,6 +45,7 @@ chunk_header_read(ByteReader *in)
 	int encoding = read_format(in);
 
 	header.run = read_number(in);
+	header.grace = read_number_up_to(in, MAX_GRACE_MILLISECONDS);
 	header.origin = read_string(in, encoding);
 	header.window = position_read(in);
 	header.nfeeds = read_number_up_to(in, MAX_FEEDS);

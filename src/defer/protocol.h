@@ -35,6 +35,7 @@ typedef struct ChunkHeader
 {
 	uint8 flags;
 	uint64 run; /* the same for the chunks that follow each other */
+	int grace;	/* milliseconds to wait at a marker for its site to start pushing */
 	const char *origin;
 	Position window;
 	int nfeeds;

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "common/pg_prng.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -15,7 +16,6 @@
 #include "base/subtransaction.h"
 #include "defer/backlog.h"
 #include "defer/push.h"
-#include "defer/sender.h"
 #include "job/job.h"
 #include "link/definition.h"
 #include "link/link.h"
@@ -24,8 +24,15 @@
 /* How long a destination may keep others waiting before it is left until later. */
 #define PATIENCE_MILLISECONDS 1000
 
-/* Between a continuous job's pushes while the destination waits for a third site. */
-#define WAITING_MILLISECONDS 100
+/*
+ * A job whose destination waits for a third site tries again soon, and stays a while, so that it
+ * meets that site's push.  A continuous one, which shares its worker, does both more briefly.
+ */
+#define RETRY_MILLISECONDS 1000
+#define GRACE_MILLISECONDS 300
+#define CONTINUOUS_FRACTION 10
+#define RETRY_FACTOR 3
+
 #define HEARTBEAT_MILLISECONDS 1000
 
 PG_FUNCTION_INFO_V1(repl_push);
@@ -47,12 +54,13 @@ is_enabled(const char *destination)
 }
 
 /* Even if it is disabled. */
-void
+Push
 push_whole_backlog(const char *destination)
 {
 	Push push = whole_push(destination);
 
 	send_backlog(&push);
+	return push;
 }
 
 static void
@@ -170,14 +178,30 @@ repl_push(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+static void
+retry_job_in(int64 id, int64 milliseconds)
+{
+	Job *job = job_find(id, true);
+
+	if (job == NULL)
+		return;
+	job->next_date = TimestampTzPlusMilliseconds(
+		GetCurrentTimestamp(),
+		milliseconds / 2 + (int64) pg_prng_uint64_range(&pg_global_prng_state, 0, milliseconds));
+	job_update(job);
+}
+
 /* A continuous job shares its worker until it fails. */
 Datum
 repl_scheduled_push(PG_FUNCTION_ARGS)
 {
+	int64 job = DatumGetInt64(required_argument(fcinfo, 0, "job"));
 	CatalogRow row = catalog_row("SELECT d.link, j.kind = 'c' AND j.failures = 0"
 								 " FROM repl.destination_data d JOIN repl.job_data j USING (job)"
 								 " WHERE job = $1 AND d.enabled",
-								 "l", DatumGetInt64(required_argument(fcinfo, 0, "job")));
+								 "l", job);
+	TimestampTz start = GetCurrentTimestamp();
+	int fraction;
 	Push push;
 
 	PreventCommandIfReadOnly("a push");
@@ -185,8 +209,15 @@ repl_scheduled_push(PG_FUNCTION_ARGS)
 		PG_RETURN_VOID();
 	push = whole_push(row_text(row, 0));
 	push.patience = DatumGetBool(row[1].value) ? PATIENCE_MILLISECONDS : 0;
+	fraction = DatumGetBool(row[1].value) ? CONTINUOUS_FRACTION : 1;
+	push.grace = GRACE_MILLISECONDS / fraction;
 	(void) link_get(push.destination);
 	send_backlog(&push);
+	if (push.waiting_for)
+		retry_job_in(job, Max(RETRY_MILLISECONDS / fraction,
+							  push.moved ? 0
+										 : RETRY_FACTOR * TimestampDifferenceMilliseconds(
+															  start, GetCurrentTimestamp())));
 	PG_RETURN_VOID();
 }
 
@@ -197,8 +228,7 @@ repl_scheduled_push(PG_FUNCTION_ARGS)
 bool
 push_job_is_ready(int64 job, long *sleep)
 {
-	CatalogRow row = catalog_row("SELECT link, coalesce(last_push, '2000-01-01'),"
-								 " waiting_for IS NOT NULL"
+	CatalogRow row = catalog_row("SELECT link, coalesce(last_push, '2000-01-01')"
 								 " FROM repl.destination_data WHERE job = $1 AND enabled",
 								 "l", job);
 	bool ready = false;
@@ -209,11 +239,6 @@ push_job_is_ready(int64 job, long *sleep)
 		return false;
 	idle =
 		TimestampDifferenceMilliseconds(DatumGetTimestampTz(row[1].value), GetCurrentTimestamp());
-	if (DatumGetBool(row[2].value))
-	{
-		*sleep = Min(*sleep, WAITING_MILLISECONDS);
-		return idle >= WAITING_MILLISECONDS;
-	}
 	*sleep = Min(*sleep, wakeup_arm());
 	PushActiveSnapshot(GetLatestSnapshot());
 	foreach(cell, feeds_of_destination(row_text(row, 0), NULL))

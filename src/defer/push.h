@@ -5,9 +5,9 @@
 #ifndef REPL_DEFER_PUSH_H
 #define REPL_DEFER_PUSH_H
 
-#include "nodes/pg_list.h"
+#include "defer/sender.h"
 
-extern void push_whole_backlog(const char *destination);
+extern Push push_whole_backlog(const char *destination);
 extern bool push_job_is_ready(int64 job, long *sleep);
 
 #endif

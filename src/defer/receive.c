@@ -14,6 +14,7 @@
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
+#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -32,6 +33,9 @@
 
 #define LEAST_RANGE 16
 
+/* The gap between two chunks of a push, which is still under way. */
+#define GAP_MILLISECONDS 20
+
 PG_FUNCTION_INFO_V1(repl_receive);
 
 int push_lock_timeout = 30000;
@@ -49,6 +53,7 @@ typedef struct Reception
 	bool may_commit;
 	bool commit_follows; /* with no more writes before it */
 	Reply reply;
+	NameData awaited;
 
 	/* Choosing ranges. */
 	int next;
@@ -299,8 +304,8 @@ count_success(Reception *reception)
 	else if (applier->waiting_for)
 	{
 		reception->reply.outcome = OUTCOME_WAITING;
-		reception->reply.waiting_for =
-			MemoryContextStrdup(GetMemoryChunkContext(reception), applier->waiting_for);
+		namestrcpy(&reception->awaited, applier->waiting_for);
+		reception->reply.waiting_for = NameStr(reception->awaited);
 	}
 }
 
@@ -442,6 +447,39 @@ halt(Reception *reception)
 	}
 }
 
+/*
+ * Waits at the next transaction's markers for as long as their site is pushing too.  Two sites that
+ * have taken turns at the same rows may alternate thousands of times.  Returns whether to go on.
+ */
+static bool
+linger(const Reception *reception)
+{
+	const Transaction *next = &reception->transactions[reception->next];
+	TimestampTz start = GetCurrentTimestamp();
+	TimestampTz until = TimestampTzPlusMilliseconds(start, reception->header.grace);
+
+	for (int i = 0; i < next->markers;)
+	{
+		const char *site;
+
+		MemoryContextReset(CurrentMemoryContext);
+		site = inbound_awaited_site(&next->records[i]);
+		if (site == NULL)
+		{
+			i++;
+			continue;
+		}
+		if (inbound_is_present(site))
+			until =
+				Max(until, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), GAP_MILLISECONDS));
+		if (GetCurrentTimestamp() >=
+			Min(until, TimestampTzPlusMilliseconds(start, push_lock_timeout)))
+			return false;
+		pause_for(1);
+	}
+	return true;
+}
+
 static void
 receive_chunk(Reception *reception, StringInfo answer)
 {
@@ -457,11 +495,17 @@ receive_chunk(Reception *reception, StringInfo answer)
 		MemoryContextSwitchTo(attempt);
 		MemoryContextReset(attempt);
 		attempt_range(reception);
-		finished = reception->reply.outcome != OUTCOME_DONE || reception->next == reception->count;
-		if (finished || !reception->may_commit)
-			continue;
-		commit(reception, false);
-		PushActiveSnapshot(GetTransactionSnapshot());
+		finished =
+			reception->next == reception->count || (reception->reply.outcome != OUTCOME_DONE &&
+													reception->reply.outcome != OUTCOME_WAITING);
+		if (!finished && reception->may_commit)
+		{
+			commit(reception, false);
+			PushActiveSnapshot(GetTransactionSnapshot());
+			MemoryContextSwitchTo(attempt);
+		}
+		if (reception->reply.outcome == OUTCOME_WAITING)
+			finished = !reception->may_commit || !linger(reception);
 	}
 	if (reception->reply.outcome != OUTCOME_DONE)
 		halt(reception);
@@ -504,7 +548,9 @@ receive(ByteReader in, bool may_commit, StringInfo answer)
 	reception->lock_rows = header->run == contended_run;
 	reception->inbound = palloc(header->nfeeds * sizeof(Inbound));
 	reception->reply.progress = palloc(header->nfeeds * sizeof(FeedProgress));
+	inbound_announce(header->origin, true);
 	receive_chunk(reception, answer);
+	inbound_announce(header->origin, false);
 	stash_drop();
 	XactReadOnly |= reception->commit_follows && !may_commit;
 }

@@ -31,6 +31,7 @@ typedef struct Sender
 	Snapshot snapshot;
 	Link *lanes[MAX_PARALLELISM];
 	MemoryContext context;
+	bool was_waiting;
 
 	/* The run at hand. */
 	ChunkHeader header; /* its bases move as transactions are added */
@@ -188,6 +189,14 @@ run(Sender *sender)
 				send_chunk(sender, 0);
 			add_transaction(sender, backlog, transaction);
 		}
+
+		/* One that was waiting may well be so still, and is not sent a backlog in vain. */
+		if (sender->was_waiting)
+		{
+			send_chunk(sender, 0);
+			take_all_answers(sender);
+			sender->was_waiting = false;
+		}
 		left -= transaction->changes > 0;
 	}
 	backlog_close(backlog);
@@ -230,6 +239,7 @@ take_progress(Sender *sender, bool complete)
 		if (sender->reply.outcome == OUTCOME_ELSEWHERE &&
 			!backlog_accounts_for(feed, claimed, sender->snapshot))
 			report_out_of_step(feed, claimed);
+		sender->push->moved |= !progress_equal(&feed->progress, claimed);
 		feed->progress = *claimed;
 		if (complete)
 			feed->position = sender->header.window;
@@ -310,11 +320,15 @@ send_backlog(Push *push)
 	require_claimed(sender->feeds);
 	sender->snapshot = RegisterSnapshot(GetLatestSnapshot());
 	sender->header = (ChunkHeader){.flags = push->stop_on_error ? CHUNK_STOP_ON_ERROR : 0,
+								   .grace = push->grace,
 								   .origin = site_name(),
 								   .window = backlog_window(sender->snapshot),
 								   .nfeeds = list_length(sender->feeds),
 								   .feeds = palloc(list_length(sender->feeds) * sizeof(ChunkFeed))};
 	record_writer_init(&sender->chunk);
+	sender->was_waiting =
+		catalog_row("SELECT FROM repl.destination_data WHERE link = $1 AND waiting_for IS NOT NULL",
+					"t", push->destination) != NULL;
 	initStringInfo(&sender->end_record);
 
 	/* Flushing a write of our own flushes every commit that the snapshot sees. */

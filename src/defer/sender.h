@@ -13,10 +13,12 @@ typedef struct Push
 	int64 max_transactions;
 	bool stop_on_error;
 	int parallelism;
+	int grace;	  /* see ChunkHeader */
 	int patience; /* see pipeline_open */
 
 	/* Kept up to date, so that they hold after an error too. */
 	bool answered;
+	bool moved; /* if only past a marker */
 	int64 applied;
 	int64 parked;
 	const char *waiting_for;

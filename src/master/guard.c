@@ -155,7 +155,26 @@ follow_shape(const Member *member)
 						  "change the name, columns or key of");
 	(void) table_layout(member->relid, &(RowKey){0});
 	catalog_query("UPDATE repl.member_data SET shape = $2 WHERE id = $1", "it", member->id, shape);
-	sequences_align(member, true);
+}
+
+/* Its rows' versions are filed under the key's fields, in the order of their names. */
+static void
+refuse_change_of_key(const DdlEvent *event, const Member *member)
+{
+	RowKey key;
+	Layout *layout = table_layout(member->relid, &key);
+	const char *column = event->kind == DDL_COLUMN_REWRITTEN				  ? event->name
+						 : event->kind == DDL_COLUMN_RENAMED && key.count > 1 ? event->new_name
+																			  : "";
+
+	if (event->kind == DDL_KEY_ADDED ||
+		row_key_position(&key, layout_position(layout, column)) >= 0)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot change the key of table %s while its latest change wins",
+				   relation_sql_name(member->relid)),
+			errhint(
+				"Suspend the group and drop the resolution; add it again once all masters have had the change."));
 }
 
 static void
@@ -175,6 +194,10 @@ follow_table_event(const DdlEvent *event, int32 id)
 	if (event->kind != DDL_TABLE_ALTERED)
 		require_recording(event, member);
 	follow_shape(member);
+	if (member->versioned)
+		refuse_change_of_key(event, member);
+	if (is_replicated(member))
+		sequences_align(member, true);
 	if (event->kind == DDL_COLUMN_RENAMED || event->kind == DDL_COLUMN_DROPPED)
 		follow_renamed_column(member, event->name, event->new_name);
 	else if (event->kind == DDL_COLUMN_ADDED && is_replicated(member))

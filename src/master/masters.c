@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -33,7 +34,7 @@ typedef struct Route
 	const MasterGroup *group;
 	const char *from;
 	const char *to;
-	bool left; /* some transactions are */
+	const char *outcome; /* of STEP_PUSH */
 } Route;
 
 static void
@@ -41,8 +42,7 @@ push_along(void *argument)
 {
 	Route *route = argument;
 
-	route->left =
-		step_at(route->group, route->from, STEP_PUSH, list_make1(pstrdup(route->to)))[0] != '\0';
+	route->outcome = step_at(route->group, route->from, STEP_PUSH, list_make1(pstrdup(route->to)));
 }
 
 /*
@@ -53,25 +53,33 @@ bool
 drain(const MasterGroup *group, const char *site, bool despite_errors)
 {
 	List *masters = all_masters(group);
+	MemoryContext round =
+		AllocSetContextCreate(CurrentMemoryContext, "repl drain", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(round);
 	bool left = true;
 	ListCell *from;
 	ListCell *to;
 
-	for (int round = 0; left && round < (despite_errors ? 3 : 1000); round++)
+	for (int idle_rounds = 0; left && idle_rounds < list_length(masters); idle_rounds++)
 	{
 		left = false;
 		foreach(from, masters)
 			foreach(to, masters)
 			{
-				Route route = {group, lfirst(from), lfirst(to), from != to};
+				Route route = {group, lfirst(from), lfirst(to), from != to ? "failed" : ""};
 
 				if (from != to && despite_errors)
 					(void) try_step(push_along, &route);
 				else if (from != to)
 					push_along(&route);
-				left |= route.left && (site == NULL || strcmp(site, route.from) == 0);
+				left |= route.outcome[0] != '\0' && (site == NULL || strcmp(site, route.from) == 0);
+				if (strcmp(route.outcome, PUSH_MOVED) == 0)
+					idle_rounds = -1;
 			}
+		MemoryContextReset(round);
 	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(round);
 	return !left;
 }
 
@@ -183,6 +191,25 @@ start_own_feed(const MasterGroup *group, const char *site)
 	return feed;
 }
 
+/* What a site has written since it was drained may wait for the others' latest transactions. */
+static void
+push_rest(const MasterGroup *group, const char *site, const char *destination)
+{
+	Route route = {group, site, destination};
+	ListCell *cell;
+
+	for (int idle_rounds = 0; idle_rounds < 2; idle_rounds++)
+	{
+		if (try_step(push_along, &route) || route.outcome[0] == '\0')
+			return;
+		if (strcmp(route.outcome, PUSH_MOVED) == 0)
+			idle_rounds = -1;
+		foreach(cell, all_masters(group))
+			if (strcmp(lfirst(cell), site) != 0 && strcmp(lfirst(cell), destination) != 0)
+				(void) try_step(push_along, &(Route){group, lfirst(cell), destination});
+	}
+}
+
 static void
 lock_and_restart(const MasterGroup *group, const char *site, const List *members, bool rejoining)
 {
@@ -195,7 +222,7 @@ lock_and_restart(const MasterGroup *group, const char *site, const List *members
 	(void) step_at(group, site, STEP_LOCK, numbers);
 	foreach(cell, rejoining ? all_masters(group) : NIL)
 		if (strcmp(lfirst(cell), site) != 0)
-			(void) try_step(push_along, &(Route){group, site, lfirst(cell)});
+			push_rest(group, site, lfirst(cell));
 	start = step_at(group, site, STEP_RESTART, NIL);
 	foreach(cell, all_masters(group))
 		if (strcmp(lfirst(cell), site) != 0)
@@ -322,8 +349,8 @@ repl_resync(PG_FUNCTION_ARGS)
 	group_require_master(group, site);
 	(void) require_reachable(group, site);
 
-	/* For replicated DDL that it has not had. */
-	(void) drain(group, group->site, true);
+	/* It needs our replicated DDL, and what it has written may wait for anyone's transactions. */
+	(void) drain(group, NULL, true);
 	join(group, site, &(Mending){MEND_THERE});
 	warn_of_parked(group, site);
 	PG_RETURN_VOID();

@@ -248,17 +248,22 @@ suspend(const MasterGroup *group, const List *unused)
 	return "";
 }
 
-/* Given a master.  Returns something if transactions of the group are left. */
+/* Given a master.  If the group's transactions are held up, returns whether any has moved. */
 static char *
 push(const MasterGroup *group, const List *arguments)
 {
+	const char *site = linitial(arguments);
+	Push result = {.waiting_for = group->site};
 	Feed *feed;
 
-	group_require_master(group, linitial(arguments));
-	if (!destination_is_withheld(linitial(arguments)))
-		push_whole_backlog(linitial(arguments));
-	feed = feed_find(group->queue.id, linitial(arguments));
-	return feed && backlog_size(list_make1(feed), NULL).transactions > 0 ? "left" : "";
+	group_require_master(group, site);
+	if (!destination_is_withheld(site))
+		result = push_whole_backlog(site);
+	feed = feed_find(group->queue.id, site);
+	if (result.waiting_for == NULL || feed == NULL ||
+		backlog_size(list_make1(feed), NULL).transactions == 0)
+		return "";
+	return result.moved ? PUSH_MOVED : "stuck";
 }
 
 /* The same at masters that have had the same transactions; markers make no difference. */

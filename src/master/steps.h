@@ -29,6 +29,8 @@ typedef enum StepKind
 	STEP_DROP
 } StepKind;
 
+#define PUSH_MOVED "moved"
+
 extern char *step_at(const MasterGroup *group, const char *site, StepKind kind, List *arguments);
 extern List *all_masters(const MasterGroup *group);
 extern bool require_reachable(const MasterGroup *group, const char *site);
