@@ -32,7 +32,7 @@ sub new ($class, $db, $round_trip_seconds = 0) {
 }
 
 sub DESTROY ($self) {
-    local $? = $?;
+    local $? = 0;
     close $self->{control};
     waitpid $self->{pid}, 0;
     return;
