@@ -892,8 +892,12 @@ CREATE FUNCTION repl.remove_table(grp text, tbl regclass) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_table';
 CREATE FUNCTION repl.add_procedure(grp text, procedure text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_procedure';
+CREATE FUNCTION repl.remove_procedure(grp text, procedure text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_procedure';
 CREATE FUNCTION repl.add_object(grp text, object text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_object';
+CREATE FUNCTION repl.add_object(grp text, object regclass) RETURNS void
+    LANGUAGE sql RETURN repl.add_object(grp, object::text);
 CREATE FUNCTION repl.add_master(grp text, link text, copy_rows bool = true, synchronous bool = false)
     RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_master';
@@ -1089,7 +1093,7 @@ FROM repl.destinations d, LATERAL (VALUES
               WHEN waiting_for IS NOT NULL THEN format('Push to it from site %s.', waiting_for)
               ELSE 'Push to it or, if it is gone for good, remove the master or drop the link.' END),
         (last_error IS NOT NULL, 'error', 'the last push failed: ' || last_error,
-         format('For the cure, run: SELECT repl.push(%L);', quote_ident(destination))),
+         format('Check that site and its link; SELECT repl.push(%L) gives the details.', quote_ident(destination))),
         (EXISTS (SELECT FROM repl.feed_data f WHERE f.destination = d.destination
                  AND incarnations[cardinality(incarnations)] <> repl.incarnation()),
          'warning', 'this database is a copy, and does not push',
@@ -1097,7 +1101,7 @@ FROM repl.destinations d, LATERAL (VALUES
      ) p (applies, severity, problem, remedy)
 WHERE p.applies
 UNION ALL
-SELECT 'error', 'error queue', format('%s transactions of site %s are parked', count(*), origin),
+SELECT 'error', 'error queue', format('transactions of site %s are parked: %s', origin, count(*)),
        'See repl.deferred_errors, remove the cause, then run: SELECT repl.retry_error();'
 FROM repl.visible_error_data GROUP BY origin
 UNION ALL
@@ -1116,7 +1120,7 @@ CREATE EVENT TRIGGER repl_ddl_start ON ddl_command_start
     EXECUTE FUNCTION repl.follow_ddl();
 CREATE EVENT TRIGGER repl_ddl_end ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
-                 'ALTER DOMAIN', 'ALTER SCHEMA', 'ALTER SERVER', 'ALTER TRIGGER',
+                 'ALTER DOMAIN', 'ALTER SCHEMA', 'ALTER SEQUENCE', 'ALTER SERVER', 'ALTER TRIGGER',
                  'CREATE SCHEMA', 'CREATE TABLE', 'CREATE TRIGGER')
     EXECUTE FUNCTION repl.follow_ddl();
 CREATE EVENT TRIGGER repl_drop ON sql_drop
@@ -1209,7 +1213,7 @@ FROM (VALUES
                    repair, defer_call, push, schedule_push, set_push_enabled, scheduled_push, purge}'),
         ('admin', '{set_site_name, grant_access, revoke_access, drop_log_reader, claim_site,
                     retry_error, delete_error, purge_conflicts, create_master_group,
-                    drop_master_group, add_table, remove_table, add_procedure, add_object,
+                    drop_master_group, add_table, remove_table, add_procedure, remove_procedure, add_object,
                     add_master, remove_master, move_definition_site, replicate_ddl, suspend,
                     resume, resync, add_resolution, drop_resolution, administer}')
      ) l (level, names)
@@ -1294,7 +1298,8 @@ COMMENT ON FUNCTION repl.drop_master_group IS 'end a master group, but keep its 
 COMMENT ON FUNCTION repl.add_table IS 'replicate a table';
 COMMENT ON FUNCTION repl.remove_table IS 'stop replicating a table';
 COMMENT ON FUNCTION repl.add_procedure IS 'replicate a routine''s calls in place of its rows';
-COMMENT ON FUNCTION repl.add_object IS 'create a view, function, trigger or index at all masters';
+COMMENT ON FUNCTION repl.remove_procedure IS 'undo add_procedure';
+COMMENT ON FUNCTION repl.add_object(text, text) IS 'create a view, function, trigger or index at all masters';
 COMMENT ON FUNCTION repl.add_master IS 'copy a master group to another site';
 COMMENT ON FUNCTION repl.remove_master IS 'take a site out of a master group';
 COMMENT ON FUNCTION repl.move_definition_site IS 'administer a master group from another site';

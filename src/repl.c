@@ -36,6 +36,7 @@ PG_FUNCTION_INFO_V1(repl_follow_ddl);
 static void
 at_xact(XactEvent event, void *unused)
 {
+	sequences_at_xact(event);
 	commit_views_at_xact(event);
 	buffer_at_xact(event);
 	purge_at_xact(event);
@@ -108,6 +109,7 @@ _PG_init(void)
 	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();
 	past_scan_install();
+	sequences_watch_setval();
 	RegisterXactCallback(at_xact, NULL);
 	RegisterSubXactCallback(at_subxact, NULL);
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)

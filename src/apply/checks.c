@@ -73,8 +73,12 @@ prepare_checker(Checker *checker, const Check *check, EState *estate)
 	checker->table = table_open(check->table, NoLock);
 	checker->leaf = table_open(check->leaf, NoLock);
 	checker->row = table_slot_create(checker->leaf, &estate->es_tupleTable);
-	checker->to_table = build_attrmap_by_name_if_req(RelationGetDescr(checker->leaf),
-													 RelationGetDescr(checker->table), false);
+
+	/* A referencing row must stay in its buffer, and a missing value would get it a map even so. */
+	checker->to_table = check->table == check->leaf
+							? NULL
+							: build_attrmap_by_name_if_req(RelationGetDescr(checker->leaf),
+														   RelationGetDescr(checker->table), false);
 	checker->table_row =
 		ExecInitExtraTupleSlot(estate, RelationGetDescr(checker->table), &TTSOpsVirtual);
 	checker->index = NULL;

@@ -24,7 +24,7 @@ typedef enum DdlKind
 	DDL_TRIGGER_WEAKENED, /* disabled, renamed or replaced */
 	DDL_TRIGGER_RESTORED, /* created or enabled */
 	DDL_TRIGGER_DROPPED,
-	DDL_TABLE_ALTERED, /* in any way, besides the events above */
+	DDL_TABLE_ALTERED, /* or another relation, in any way; besides the events above */
 	DDL_TABLE_DROPPED,
 	DDL_TYPE_CHANGED, /* stored values now read differently */
 	DDL_NAME_CHANGED, /* of a schema or type */

@@ -29,7 +29,8 @@ typedef struct Culprit
 	ConflictKind conflict;
 	const Replica *replica; /* these two for the row that it met */
 	const Field *current;
-	ByteReader original; /* or its image */
+	const Field *expected;
+	ByteReader original; /* in place of "current" */
 } Culprit;
 
 /* A row of a batch. */

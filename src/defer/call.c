@@ -95,7 +95,7 @@ function_argument(FunctionCallInfo fcinfo)
 	List *parts;
 
 	if (!SplitIdentifierString(pstrdup(text), '.', &parts) || parts == NIL ||
-		list_length(parts) > 2)
+		(strchr(text, '(') && !strchr(text, '"')) || list_length(parts) > 2)
 		ereport(ERROR, errcode(ERRCODE_INVALID_NAME), errmsg("invalid function name \"%s\"", text),
 				errhint("Write it as in SQL, with or without its schema, and no parentheses."));
 	return quote_qualified_identifier(list_length(parts) == 2 ? linitial(parts) : NULL,

@@ -9,6 +9,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/names.h"
 #include "defer/applier.h"
 #include "log/buffer.h"
 
@@ -179,8 +180,21 @@ merge_change(Applier *applier, Replica *replica, Row *row, int64 version)
 		applier->culprit.conflict = conflict.kind;
 		applier->culprit.replica = replica;
 		applier->culprit.current = conflict.current;
+		applier->culprit.expected = conflict.old_row;
 	}
 	return resolved;
+}
+
+static char *
+differing_columns(const Culprit *culprit)
+{
+	const Layout *layout = culprit->replica->layout;
+	List *names = NIL;
+
+	for (int i = 0; i < layout->width; i++)
+		if (!images_agree(culprit->expected, culprit->current, bms_make_singleton(i)))
+			names = lappend(names, layout->columns[i].name);
+	return quote_identifier_list(names);
 }
 
 ErrorData *
@@ -195,8 +209,9 @@ conflict_error(const Culprit *culprit)
 	error->message = psprintf("unresolved %s conflict in table %s",
 							  conflict_names[culprit->conflict], culprit->replica->label);
 	error->detail = culprit->conflict == CONFLICT_UNIQUE ? "Another row has the same unique value."
-					: culprit->current					 ? "The row is not as its origin had it."
-														 : "The row is not there.";
+					: culprit->current ? psprintf("The row is not as its origin had it in: %s.",
+												  differing_columns(culprit))
+									   : "The row is not there.";
 	error->hint = "Mend the row or use repl.add_resolution(), then run repl.retry_error().";
 	return error;
 }

@@ -89,7 +89,9 @@ record_failure(const Push *push, const ErrorData *error)
 	report_as_warning(error, psprintf("could not push to \"%s\"", push->destination), NULL);
 	catalog_query("INSERT INTO repl.destination_data (link, last_error) VALUES ($1, $2)"
 				  " ON CONFLICT (link) DO UPDATE SET last_error = $2",
-				  "tt", push->destination, error->message);
+				  "tt", push->destination,
+				  error->detail ? psprintf("%s: %s", error->message, error->detail)
+								: error->message);
 }
 
 /* Those that are slow to answer get a second turn, with their links' own timeouts. */

@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
+#include "base/hint.h"
 #include "base/identity.h"
 #include "base/site.h"
 #include "defer/protocol.h"
@@ -275,10 +276,15 @@ static void
 deliver_as(Oid role, Sender *sender)
 {
 	SavedIdentity saved = identity_assume(role);
+	ErrorHint hint;
 
 	PG_TRY();
 	{
+		hint_begin(
+			&hint, ERRCODE_INSUFFICIENT_PRIVILEGE,
+			"The link's user needs level 'peer' there, and to be able to write to the groups' tables.");
 		deliver(sender);
+		hint_end(&hint);
 	}
 	PG_FINALLY();
 	{

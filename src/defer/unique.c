@@ -68,7 +68,7 @@ static Field
 append_to(const Replica *replica, int column, Field value, const char *suffix)
 {
 	Codec *codec = &replica->codecs[column];
-	char *string = TextDatumGetCString(codec_decode(codec, value, &(bool){0}));
+	char *string = pnstrdup(value.data, value.length);
 	int length = (int) strlen(string);
 	int room = codec->typmod - VARHDRSZ - pg_mbstrlen(suffix);
 

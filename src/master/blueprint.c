@@ -114,6 +114,7 @@ blueprint_build(const List *blueprint)
 	int level = pin_settings();
 
 	setting_pin("check_function_bodies", "off");
+	setting_pin("client_min_messages", "warning");
 	for (int i = 0; i + 2 < list_length(blueprint); i += 3)
 		if (!catalog_row("SELECT FROM repl.blueprint_data WHERE kind = $1 AND name = $2", "tt",
 						 list_nth(blueprint, i), list_nth(blueprint, i + 1)))

@@ -9,6 +9,7 @@
 
 #include "base/catalog.h"
 #include "base/names.h"
+#include "defer/backlog.h"
 #include "master/masters.h"
 #include "master/mend.h"
 #include "master/steps.h"
@@ -88,6 +89,29 @@ repl_drop_master_group(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+static void
+note_ddl(ByteReader heading, ByteReader body, void *found)
+{
+	*(bool *) found |= read_byte(&heading) == RECORD_DDL;
+}
+
+/* If the queue for a site holds DDL, pushes all of it, and whatever that waits for. */
+static void
+push_pending_ddl(const MasterGroup *group, const char *site)
+{
+	Feed *feed = feed_find(group->queue.id, site);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	Backlog *backlog = backlog_open(feed ? list_make1(feed) : NIL, snapshot);
+	bool found = false;
+
+	while (!found && backlog_next(backlog))
+		backlog_read(backlog, note_ddl, &found);
+	backlog_close(backlog);
+	UnregisterSnapshot(snapshot);
+	if (found && step_at(group, group->site, STEP_PUSH, list_make1(pstrdup(site)))[0] != '\0')
+		(void) drain(group, group->site, false);
+}
+
 Datum
 repl_add_table(PG_FUNCTION_ARGS)
 {
@@ -100,7 +124,7 @@ repl_add_table(PG_FUNCTION_ARGS)
 	/* Replicated DDL may be about to create it. */
 	foreach(cell, group->others)
 		if (require_reachable(group, lfirst(cell)) && missing_tables(group, lfirst(cell), relids))
-			(void) step_at(group, group->site, STEP_PUSH, list_make1(lfirst(cell)));
+			push_pending_ddl(group, lfirst(cell));
 	members = list_make1(enroll_next(group, linitial_oid(relids)));
 	definition = definition_write(group);
 	CommandCounterIncrement();
@@ -161,7 +185,12 @@ Datum
 repl_resume(PG_FUNCTION_ARGS)
 {
 	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
+	ListCell *cell;
 
+	/* Writers are to find the DDL that was replicated meanwhile. */
+	foreach(cell, group->others)
+		if (require_reachable(group, lfirst(cell)))
+			push_pending_ddl(group, lfirst(cell));
 	catalog_query("DELETE FROM repl.suspension_data WHERE log = $1", "i", group->queue.id);
 	publish_definition(group->name, true);
 	PG_RETURN_VOID();

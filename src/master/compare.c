@@ -39,6 +39,8 @@ repl_compare(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	if (PG_ARGISNULL(1))
 	{
+		if (member_of_table(relid))
+			(void) required_argument(fcinfo, 1, "link");
 		mview_compare(fcinfo, relid);
 		return (Datum) 0;
 	}

@@ -13,6 +13,7 @@
 #include "base/names.h"
 #include "base/site.h"
 #include "defer/feed.h"
+#include "link/definition.h"
 #include "master/group.h"
 
 /* Counts as a new version of it. */
@@ -64,6 +65,18 @@ install_group(const char *name, const char *definition)
 }
 
 static void
+require_link_to(const MasterGroup *group, const char *site)
+{
+	if (link_find(site) == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("site \"%s\" has no link to site \"%s\"", group->site, site),
+			errhint(
+				"Each master needs a link to each other, named as repl.site_name() is there; see repl.set_site_name()."));
+	destination_check_access(site);
+}
+
+static void
 install_masters(const MasterGroup *group, const char *definition)
 {
 	List *sites =
@@ -77,7 +90,7 @@ install_masters(const MasterGroup *group, const char *definition)
 			group_forget_master(group, lfirst(cell));
 	foreach(cell, sites)
 		if (strcmp(lfirst(cell), group->site) != 0)
-			destination_check_access(lfirst(cell));
+			require_link_to(group, lfirst(cell));
 	catalog_query("INSERT INTO repl.master_data"
 				  " SELECT $1, key, value::int FROM jsonb_each_text($2::jsonb->'masters')"
 				  " ON CONFLICT (log, site) DO UPDATE SET slot = excluded.slot",

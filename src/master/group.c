@@ -201,7 +201,7 @@ group_drop(const MasterGroup *group)
 		group_forget_master(group, lfirst(cell));
 	foreach(cell, group_members(group))
 		table_release(lfirst(cell));
-	procedures_release(group);
+	procedures_release(group, NULL);
 	catalog_query("WITH m AS (DELETE FROM repl.member_data WHERE log = $1 RETURNING id),"
 				  " v AS (DELETE FROM repl.version_data WHERE member IN (TABLE m)),"
 				  " r AS (DELETE FROM repl.resolution_data WHERE log = $1),"

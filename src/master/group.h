@@ -5,6 +5,7 @@
 #ifndef REPL_MASTER_GROUP_H
 #define REPL_MASTER_GROUP_H
 
+#include "access/xact.h"
 #include "fmgr.h"
 
 #include "log/member.h"
@@ -51,7 +52,10 @@ extern void table_release(const Member *member);
 extern char *table_shape(Oid relid);
 
 /* sequence.c */
-extern void sequences_align(const Member *member, bool only_new);
+extern void sequences_align(const Member *member, bool only_astray);
+extern void sequences_realign(Oid sequence);
+extern void sequences_watch_setval(void);
+extern void sequences_at_xact(XactEvent event);
 extern List *sequence_floors(const Member *member);
 extern void sequence_align_past(const Member *member, const char *column, int64 floor);
 
@@ -59,10 +63,13 @@ extern void sequence_align_past(const Member *member, const char *column, int64 
 extern bool allow_local_ddl;
 extern void master_groups_follow_ddl(const List *events);
 
+/* objects.c */
+extern void ship_function(const MasterGroup *group, Oid function);
+
 /* procedure.c */
 extern char *procedure_definition(const char *signature);
 extern void procedure_install(const MasterGroup *group, const char *signature,
 							  const char *definition);
-extern void procedures_release(const MasterGroup *group);
+extern void procedures_release(const MasterGroup *group, const char *signature);
 
 #endif

@@ -81,7 +81,7 @@ value_of_added_column(Relation rel, AttrNumber attnum)
 			errmsg("column \"%s\" of table %s would get other values at each master",
 				   NameStr(column->attname), relation_sql_name(RelationGetRelid(rel))),
 			errhint(
-				"Add it with a constant default or none, and set the default in another statement."));
+				"Add it with a constant default or none, set the default in another statement, and fill it with an UPDATE."));
 	value = (Const *) evaluate_expr((Expr *) expression, column->atttypid, column->atttypmod,
 									column->attcollation);
 	initStringInfo(&text);
@@ -137,10 +137,12 @@ require_recording(const DdlEvent *event, const Member *member)
 		(event->kind == DDL_CHILD_ADDED || event->kind == DDL_PERSISTENCE_CHANGED ||
 		 (event->kind == DDL_PARTITION_ADDED && log_table_obstacle(member->relid)) ||
 		 !triggers_intact(&member_triggers, member->id, member->relid)))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("cannot keep master group \"%s\" from seeing all changes of %s",
-					   member->group, relation_sql_name(member->relid)),
-				errhint("Name your own triggers one by one, or use repl.remove_table() first."));
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot keep master group \"%s\" from seeing all changes of %s", member->group,
+				   relation_sql_name(member->relid)),
+			errhint(
+				"Its tables must stay logged, without inheritance children and with our triggers on; name your own one by one."));
 }
 
 static void
@@ -196,7 +198,7 @@ follow_table_event(const DdlEvent *event, int32 id)
 	follow_shape(member);
 	if (member->versioned)
 		refuse_change_of_key(event, member);
-	if (is_replicated(member))
+	if (event->kind == DDL_TABLE_ALTERED)
 		sequences_align(member, true);
 	if (event->kind == DDL_COLUMN_RENAMED || event->kind == DDL_COLUMN_DROPPED)
 		follow_renamed_column(member, event->name, event->new_name);
@@ -286,6 +288,9 @@ master_groups_follow_ddl(const List *events)
 
 		if (event->kind == DDL_NAME_CHANGED)
 			follow_changed_name();
+		else if (event->kind == DDL_TABLE_ALTERED &&
+				 get_rel_relkind(event->object) == RELKIND_SEQUENCE)
+			sequences_realign(event->object);
 		else if (event->kind == DDL_DEFAULT_CHANGED && group_replicating_ddl)
 			refuse_second_default(event, events);
 		foreach(id, affected_members(event))

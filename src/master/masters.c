@@ -121,6 +121,17 @@ complete_tables(const MasterGroup *group, const char *site, const List *members,
 
 	if (created)
 		(void) step_at(group, site, STEP_CREATE, blueprint_after_rows(created, group->queue.id));
+	foreach(
+		cell,
+		catalog_query(
+			"SELECT format('%I of table %s', conname, conrelid::regclass) FROM pg_constraint"
+			" WHERE contype = 'f' AND conparentid = 0 AND conrelid = ANY ($1)"
+			" AND confrelid NOT IN (SELECT tbl FROM repl.member_data WHERE log = $2 AND active)",
+			"Oi", created, group->queue.id))
+		ereport(
+			NOTICE,
+			errmsg("foreign key %s is not created at site \"%s\"", row_text(lfirst(cell), 0), site),
+			errdetail("The table that it refers to is not in the group."));
 	foreach(cell, members)
 		floors = list_concat(floors, sequence_floors(lfirst(cell)));
 	(void) step_at(group, site, STEP_ALIGN, floors);
@@ -200,7 +211,12 @@ push_rest(const MasterGroup *group, const char *site, const char *destination)
 
 	for (int idle_rounds = 0; idle_rounds < 2; idle_rounds++)
 	{
-		if (try_step(push_along, &route) || route.outcome[0] == '\0')
+		ErrorData *error = try_step(push_along, &route);
+
+		/* Only queues that are out of step may be given up. */
+		if (error && error->sqlerrcode != ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
+			ReThrowError(error);
+		if (error || route.outcome[0] == '\0')
 			return;
 		if (strcmp(route.outcome, PUSH_MOVED) == 0)
 			idle_rounds = -1;

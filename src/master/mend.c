@@ -67,10 +67,12 @@ mend_row(const Field *here, const Field *there, void *argument)
 	const Field *wrong = mender->mending == MEND_HERE ? here : there;
 
 	if (mender->mending == FILL_THERE && wrong)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("table %s has rows at site \"%s\" that differ from this site's",
-					   relation_sql_name(mender->member->relid), mender->link),
-				errhint("See repl.compare(), and remove them there or add them here."));
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("table %s has rows at site \"%s\" that differ from this site's",
+				   relation_sql_name(mender->member->relid), mender->link),
+			errhint(
+				"See repl.compare(). Remove them there, or give them up with copy_rows => false and repl.resync()."));
 	if (mender->piece.out.len >= CHUNK_BYTES)
 	{
 		end_piece(mender, false);

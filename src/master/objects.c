@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -83,14 +84,46 @@ objects_named(const MasterGroup *group, const char *text)
 	return found;
 }
 
+/* The caller publishes the definition. */
+static void
+ship_object(const MasterGroup *group, const char *kind, const char *name, bool replace)
+{
+	List *blueprint;
+	ListCell *cell;
+
+	catalog_query("INSERT INTO repl.object_data VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", "itt",
+				  group->queue.id, kind, name);
+	blueprint = blueprint_of_objects(group->queue.id, kind, name);
+
+	/* Nothing exists under no kind. */
+	if (replace)
+		lfirst(list_nth_cell(blueprint, list_length(blueprint) - 3)) = "";
+	foreach(cell, group->others)
+	{
+		(void) require_reachable(group, lfirst(cell));
+		(void) step_at(group, lfirst(cell), STEP_CREATE, blueprint);
+	}
+}
+
+/* To the masters that lack it, unless it is built in. */
+void
+ship_function(const MasterGroup *group, Oid function)
+{
+	CatalogRow row = catalog_row(
+		"SELECT name FROM repl.blueprint_data WHERE kind = 'function' AND oid = $1", "o", function);
+
+	if (row)
+		ship_object(group, "function", row_text(row, 0), false);
+}
+
 Datum
 repl_add_object(PG_FUNCTION_ARGS)
 {
 	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
 	char *text = text_argument(fcinfo, 1, "object");
 	List *found = objects_named(group, text);
-	List *blueprint;
 	char *kind;
+	char *name;
 	ListCell *cell;
 
 	if (list_length(found) != 1)
@@ -101,20 +134,22 @@ repl_add_object(PG_FUNCTION_ARGS)
 			errhint(
 				"Write it as in COMMENT ON, as in 'FUNCTION f(int)' or 'TRIGGER audit ON stock'. For a table, use repl.add_table()."));
 	kind = row_text(linitial(found), 0);
-	catalog_query("INSERT INTO repl.object_data VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", "itt",
-				  group->queue.id, kind, row_text(linitial(found), 1));
-	blueprint = blueprint_of_objects(group->queue.id, kind, row_text(linitial(found), 1));
-
-	/* Their statements replace what is there. */
-	if (strcmp(kind, "function") == 0 || strcmp(kind, "view") == 0 || strcmp(kind, "trigger") == 0)
-		lfirst(list_nth_cell(blueprint, list_length(blueprint) - 3)) = "";
+	name = row_text(linitial(found), 1);
+	foreach(
+		cell,
+		catalog_query(
+			"SELECT t.tgfoid FROM repl.blueprint_data b JOIN pg_trigger t ON (t.tableoid, t.oid) = (b.class, b.oid)"
+			" WHERE b.kind = $1 AND b.name = $2",
+			"tt", kind, name))
+		ship_function(group, DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
+	ship_object(group, kind, name,
+				strcmp(kind, "function") == 0 || strcmp(kind, "view") == 0 ||
+					strcmp(kind, "trigger") == 0);
 	publish_definition(group->name, true);
-	foreach(cell, group->others)
-		(void) step_at(group, lfirst(cell), STEP_CREATE, blueprint);
 	PG_RETURN_VOID();
 }
 
-static void
+static List *
 check_statements(const char *sql)
 {
 	ErrorData *error;
@@ -135,6 +170,37 @@ check_statements(const char *sql)
 					errmsg("cannot replicate COPY or transaction commands"),
 					errhint("The statements run in the caller's transaction."));
 	}
+	return statements;
+}
+
+/* Its rows are replicated, so that all masters get the same, and conflicts are seen. */
+static bool
+writes_to_group(const MasterGroup *group, Node *statement)
+{
+	RangeVar *table = IsA(statement, InsertStmt)   ? ((InsertStmt *) statement)->relation
+					  : IsA(statement, UpdateStmt) ? ((UpdateStmt *) statement)->relation
+					  : IsA(statement, DeleteStmt) ? ((DeleteStmt *) statement)->relation
+					  : IsA(statement, MergeStmt)  ? ((MergeStmt *) statement)->relation
+					  : IsA(statement, TruncateStmt)
+						  ? linitial(((TruncateStmt *) statement)->relations)
+						  : NULL;
+	Oid relid = table ? RangeVarGetRelid(table, NoLock, true) : InvalidOid;
+	ListCell *cell;
+
+	foreach(cell, OidIsValid(relid) ? group_members(group) : NIL)
+		if (table_is_within(relid, ((Member *) lfirst(cell))->relid))
+			return true;
+	return false;
+}
+
+static void
+replicate_statement(const MasterGroup *group, const char *sql)
+{
+	if (group->others)
+		enqueue_call(&group->queue, (Heading){.kind = RECORD_DDL, .group = group->name},
+					 &(CallArguments){1, &(Oid){TEXTOID}, &(Datum){CStringGetTextDatum(sql)},
+									  &(bool){false}});
+	run_replicated_ddl(group->name, sql);
 }
 
 /* The other masters could take it later, but must be known to follow. */
@@ -143,15 +209,21 @@ repl_replicate_ddl(PG_FUNCTION_ARGS)
 {
 	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
 	char *sql = text_argument(fcinfo, 1, "sql");
+	List *statements = check_statements(sql);
 	ListCell *cell;
 
-	check_statements(sql);
 	foreach(cell, group->others)
 		(void) require_reachable(group, lfirst(cell));
-	if (group->others)
-		enqueue_call(&group->queue, (Heading){.kind = RECORD_DDL, .group = group->name},
-					 &(CallArguments){1, &(Oid){TEXTOID}, &(Datum){CStringGetTextDatum(sql)},
-									  &(bool){false}});
-	run_replicated_ddl(group->name, sql);
+	foreach(cell, statements)
+	{
+		const RawStmt *raw = lfirst(cell);
+		const char *start = sql + raw->stmt_location;
+		const char *text = raw->stmt_len > 0 ? pnstrdup(start, raw->stmt_len) : start;
+
+		if (writes_to_group(group, raw->stmt))
+			run_command("%s", text);
+		else
+			replicate_statement(group, text);
+	}
 	PG_RETURN_VOID();
 }

@@ -30,6 +30,7 @@
 #define BODY_SUFFIX "$body"
 
 PG_FUNCTION_INFO_V1(repl_add_procedure);
+PG_FUNCTION_INFO_V1(repl_remove_procedure);
 PG_FUNCTION_INFO_V1(repl_replicated_call);
 
 typedef struct Invocation
@@ -186,15 +187,15 @@ procedure_install(const MasterGroup *group, const char *signature, const char *d
 				  signature, group->queue.id);
 }
 
-/* Gives them their code back. */
+/* Gives one, or with NULL all, its code back. */
 void
-procedures_release(const MasterGroup *group)
+procedures_release(const MasterGroup *group, const char *signature)
 {
 	ListCell *cell;
 
-	foreach(cell,
-			catalog_query("DELETE FROM repl.procedure_data WHERE log = $1 RETURNING signature", "i",
-						  group->queue.id))
+	foreach(cell, catalog_query("DELETE FROM repl.procedure_data WHERE log = $1"
+								" AND signature = coalesce($2, signature) RETURNING signature",
+								"it", group->queue.id, signature))
 	{
 		Oid routine = find_routine(row_text(lfirst(cell), 0));
 		Form_pg_proc form = OidIsValid(routine) ? routine_form(routine) : NULL;
@@ -209,20 +210,38 @@ procedures_release(const MasterGroup *group)
 	}
 }
 
-Datum
-repl_add_procedure(PG_FUNCTION_ARGS)
+static void
+change_procedure(FunctionCallInfo fcinfo, bool add)
 {
 	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
 	char *name = text_argument(fcinfo, 1, "procedure");
 	char *signature = format_procedure_qualified(DatumGetObjectId(DirectFunctionCall1(
 		strchr(name, '(') ? regprocedurein : regprocin, CStringGetDatum(name))));
-	List *arguments = list_make2(signature, procedure_definition(signature));
+	List *arguments = list_make2(signature, add ? procedure_definition(signature) : "");
 	ListCell *cell;
 
+	if (!add && !catalog_row("SELECT FROM repl.procedure_data WHERE signature = $1 AND log = $2",
+							 "ti", signature, group->queue.id))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("%s is not a procedure of master group \"%s\"", signature, group->name),
+				errhint("See repl.master_groups."));
 	foreach(cell, group->others)
 		(void) require_reachable(group, lfirst(cell));
 	foreach(cell, all_masters(group))
 		(void) step_at(group, lfirst(cell), STEP_PROCEDURE, arguments);
+}
+
+Datum
+repl_add_procedure(PG_FUNCTION_ARGS)
+{
+	change_procedure(fcinfo, true);
+	PG_RETURN_VOID();
+}
+
+Datum
+repl_remove_procedure(PG_FUNCTION_ARGS)
+{
+	change_procedure(fcinfo, false);
 	PG_RETURN_VOID();
 }
 

@@ -6,6 +6,7 @@
 
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "parser/parse_coerce.h"
 #include "pgtime.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -49,7 +50,9 @@ columns_argument(FunctionCallInfo fcinfo, int number, const Replica *table)
 	List *names = NIL;
 	ListCell *cell;
 
-	if (text && !SplitIdentifierString(pstrdup(text), ',', &names))
+	/* Oracle's way to say all the rest. */
+	if (text && find_keyword(text, (const char *const[]){"*", NULL}) < 0 &&
+		!SplitIdentifierString(pstrdup(text), ',', &names))
 		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
 				errmsg("invalid list of columns \"%s\"", text),
 				errhint("Write them as in SQL, separated by commas."));
@@ -59,7 +62,7 @@ columns_argument(FunctionCallInfo fcinfo, int number, const Replica *table)
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 					errmsg("table %s has no replicated column \"%s\"", table->label,
 						   (char *) lfirst(cell)),
-					errhint("Generated columns are not replicated; each site computes its own."));
+					errhint("Check its spelling; generated columns are each site's own."));
 		columns = bms_add_member(columns, layout_position(table->layout, lfirst(cell)));
 	}
 	return columns;
@@ -135,7 +138,7 @@ may_decide(const Rule *rule, Oid type)
 			return type == TIMESTAMPTZOID || type == TIMESTAMPOID || type == DATEOID;
 		case RESOLVE_APPEND_SITE_NAME:
 		case RESOLVE_APPEND_SEQUENCE:
-			return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
+			return TypeCategory(type) == TYPCATEGORY_STRING && get_typlen(type) == -1;
 		case RESOLVE_MAXIMUM:
 		case RESOLVE_MINIMUM:
 			return OidIsValid(lookup_type_cache(type, TYPECACHE_CMP_PROC)->cmp_proc);
@@ -157,7 +160,10 @@ choose_by_column(Rule *rule, const Replica *table, const Bitmapset *scope, Bitma
 	for (int i = -1; (i = bms_next_member(scope, i)) >= 0;)
 		if (may_decide(rule, table->codecs[i].type))
 			able = bms_add_member(able, i);
-	if (!bms_get_singleton_member(given ? given : able, &rule->by_column) ||
+	if (!bms_get_singleton_member(given	 ? given
+								  : able ? able
+										 : scope,
+								  &rule->by_column) ||
 		!bms_is_member(rule->by_column, scope))
 		refuse(rule, "needs one of its columns to decide by",
 			   "Pass it as by_column, and list it in columns.");
@@ -180,9 +186,10 @@ check_numeric(const Rule *rule, const Replica *table, const Bitmapset *scope)
 					errhint("List only numeric ones in columns."));
 }
 
-/* Qualified.  It may be given with its argument types. */
+/* Qualified, and at all masters.  It may be given with its argument types. */
 static char *
-function_argument(FunctionCallInfo fcinfo, const Rule *rule, const Replica *table)
+function_argument(FunctionCallInfo fcinfo, const MasterGroup *group, const Rule *rule,
+				  const Replica *table)
 {
 	char *name = optional_text_argument(fcinfo, ARGUMENT_FUNCTION);
 	Oid function;
@@ -194,6 +201,7 @@ function_argument(FunctionCallInfo fcinfo, const Rule *rule, const Replica *tabl
 		return NULL;
 	function = resolver_lookup(name[0] == '"' ? name : pnstrdup(name, strcspn(name, "(")),
 							   table->member.relid);
+	ship_function(group, function);
 	return quote_qualified_identifier(get_namespace_name(get_func_namespace(function)),
 									  get_func_name(function));
 }
@@ -262,8 +270,9 @@ repl_add_resolution(PG_FUNCTION_ARGS)
 		"iittTttdtt", group->queue.id, table->member.number, resolution_names[rule.method],
 		conflict_names[rule.conflict], column_names(table, rule.columns),
 		rule.by_column < 0 ? NULL : table->layout->columns[rule.by_column].name,
-		function_argument(fcinfo, &rule, table), JSONBOID, priorities_argument(fcinfo, &rule),
-		pstrdup(namespace_search_path), pg_get_timezone_name(session_timezone));
+		function_argument(fcinfo, group, &rule, table), JSONBOID,
+		priorities_argument(fcinfo, &rule), pstrdup(namespace_search_path),
+		pg_get_timezone_name(session_timezone));
 	publish_definition(group->name, true);
 	PG_RETURN_DATUM(row[0].value);
 }

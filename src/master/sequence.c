@@ -4,17 +4,27 @@
  */
 #include "postgres.h"
 
+#include "catalog/objectaccess.h"
 #include "catalog/pg_sequence.h"
 #include "catalog/pg_type.h"
 #include "common/int.h"
 #include "executor/spi.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/catalog.h"
 #include "base/compat.h"
+#include "base/identity.h"
 #include "base/names.h"
+#include "base/site.h"
 #include "master/group.h"
+
+static object_access_hook_type next_hook;
+static bool setval_was_called;
+static bool aligning;
 
 /* The rows have the sequence, the column, whether that is an integer, and another group that uses
  * it. */
@@ -42,6 +52,29 @@ query_number(const char *sql)
 		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &(bool){0}));
 	SPI_finish();
 	return number;
+}
+
+static int64
+last_value(CatalogRow use)
+{
+	return query_number(
+		psprintf("SELECT last_value FROM %s", relation_sql_name(DatumGetObjectId(use[0].value))));
+}
+
+/* Our own statements are no news. */
+static void
+alter_sequence(const char *name, const char *clauses)
+{
+	aligning = true;
+	PG_TRY();
+	{
+		run_command("ALTER SEQUENCE %s %s", name, clauses);
+	}
+	PG_FINALLY();
+	{
+		aligning = false;
+	}
+	PG_END_TRY();
 }
 
 /* The first from "value" on, in that direction, that is this site's. */
@@ -79,8 +112,8 @@ align(const Member *member, CatalogRow use, const int64 *floor)
 				errhint("Put the tables that share it in one group."));
 
 	/* This also stops others from drawing. */
-	run_command("ALTER SEQUENCE %s INCREMENT %d START %lld", name, direction * MAX_MASTERS,
-				(long long) own_value(form->seqstart, direction, member->slot));
+	alter_sequence(name, psprintf("INCREMENT %d START %lld", direction * MAX_MASTERS,
+								  (long long) own_value(form->seqstart, direction, member->slot)));
 	next = query_number(psprintf(
 		"SELECT %s(last_value OPERATOR(pg_catalog.+) CASE WHEN is_called THEN %d ELSE 0 END, %s, %s)::pg_catalog.int8 FROM %s",
 		direction > 0 ? "greatest" : "least", direction,
@@ -92,19 +125,81 @@ align(const Member *member, CatalogRow use, const int64 *floor)
 				  relation_sql_name(member->relid))
 			: "NULL",
 		name));
-	run_command("ALTER SEQUENCE %s RESTART %lld", name,
-				(long long) own_value(next, direction, member->slot));
+	alter_sequence(name,
+				   psprintf("RESTART %lld", (long long) own_value(next, direction, member->slot)));
 }
 
-/* With "only_new", those that have been aligned before are left alone. */
+static bool
+is_aligned(const Member *member, CatalogRow use)
+{
+	Form_pg_sequence form = sequence_form(use);
+	int64 value = last_value(use);
+
+	return llabs(form->seqincrement) == MAX_MASTERS &&
+		   value == own_value(value, form->seqincrement > 0 ? 1 : -1, member->slot);
+}
+
+/* With "only_astray", those that give this site's values already are left alone. */
 void
-sequences_align(const Member *member, bool only_new)
+sequences_align(const Member *member, bool only_astray)
 {
 	ListCell *cell;
 
-	foreach(cell, sequences_of(member))
-		if (!only_new || llabs(sequence_form(lfirst(cell))->seqincrement) != MAX_MASTERS)
+	foreach(cell, aligning ? NIL : sequences_of(member))
+	{
+		SavedIdentity saved = identity_assume(relation_owner(member->relid));
+
+		if (!only_astray || !is_aligned(member, lfirst(cell)))
 			align(member, lfirst(cell), NULL);
+		identity_restore(saved);
+	}
+}
+
+/* Those of one sequence's groups, or with InvalidOid of all.  Others' sequences are not to wait for
+ * us. */
+void
+sequences_realign(Oid sequence)
+{
+	Oid catalog = catalog_find_relation("member_data");
+	ListCell *cell;
+
+	if (aligning || !OidIsValid(catalog) || !ConditionalLockRelationOid(catalog, AccessShareLock))
+		return;
+	foreach(cell,
+			catalog_query(
+				"SELECT m.id FROM repl.member_data m JOIN repl.master_group_data g USING (log)"
+				" WHERE m.active AND g.incarnation = $2 AND ($1 = 0 OR EXISTS"
+				"  (SELECT FROM repl.sequence_use_data u WHERE u.tbl = m.tbl AND u.sequence = $1))",
+				"ot", sequence, site_incarnation()))
+		sequences_align(member_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value)), true);
+}
+
+static void
+notice_setval(ObjectAccessType access, Oid class, Oid object, int part, void *argument)
+{
+	if (next_hook)
+		next_hook(access, class, object, part, argument);
+	setval_was_called |= access == OAT_FUNCTION_EXECUTE && (object == F_SETVAL_REGCLASS_INT8 ||
+															object == F_SETVAL_REGCLASS_INT8_BOOL);
+}
+
+void
+sequences_watch_setval(void)
+{
+	next_hook = object_access_hook;
+	object_access_hook = notice_setval;
+}
+
+/* An abort does not undo setval(), so then the next commit sees to it. */
+void
+sequences_at_xact(XactEvent event)
+{
+	if (event != XACT_EVENT_PRE_COMMIT || !setval_was_called || XactReadOnly)
+		return;
+	setval_was_called = false;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	sequences_realign(InvalidOid);
+	PopActiveSnapshot();
 }
 
 void
@@ -125,11 +220,8 @@ sequence_floors(const Member *member)
 	ListCell *cell;
 
 	foreach(cell, sequences_of(member))
-		floors = list_concat(
-			floors, list_make3(psprintf("%d", member->number), row_text(lfirst(cell), 1),
-							   psprintf("%lld", (long long) query_number(psprintf(
-													"SELECT last_value FROM %s",
-													relation_sql_name(DatumGetObjectId(
-														((CatalogRow) lfirst(cell))[0].value)))))));
+		floors = list_concat(floors,
+							 list_make3(psprintf("%d", member->number), row_text(lfirst(cell), 1),
+										psprintf("%lld", (long long) last_value(lfirst(cell)))));
 	return floors;
 }

@@ -116,11 +116,14 @@ align(const MasterGroup *group, const List *floors)
 	return "";
 }
 
-/* Given its signature and definition. */
+/* Given its signature, and its definition or, to remove it, nothing. */
 static char *
 install_procedure(const MasterGroup *group, const List *arguments)
 {
-	procedure_install(group, linitial(arguments), lsecond(arguments));
+	if (*(char *) lsecond(arguments) == '\0')
+		procedures_release(group, linitial(arguments));
+	else
+		procedure_install(group, linitial(arguments), lsecond(arguments));
 	return "";
 }
 
@@ -190,10 +193,11 @@ restart(const MasterGroup *group, const List *unused)
 			errmsg("site \"%s\" discards %lld transactions that it could not push to all masters",
 				   group->site, (long long) lost),
 			errhint("Use repl.compare() between the other masters."));
-	feed->position = backlog_window(GetLatestSnapshot());
+	PushActiveSnapshot(GetLatestSnapshot());
+	backlog_skip(feed, GetActiveSnapshot());
+	PopActiveSnapshot();
 	feed->progress.checksum = pg_prng_uint64(&pg_global_prng_state);
 	feed->progress.reach.era = Max(GetCurrentTimestamp(), old ? old->progress.reach.era + 1 : 0);
-	progress_complete(&feed->progress, &feed->position);
 	foreach(cell, group->others)
 	{
 		feed->destination = lfirst(cell);
@@ -263,6 +267,7 @@ push(const MasterGroup *group, const List *arguments)
 	if (result.waiting_for == NULL || feed == NULL ||
 		backlog_size(list_make1(feed), NULL).transactions == 0)
 		return "";
+	refuse_if_withheld(site);
 	return result.moved ? PUSH_MOVED : "stuck";
 }
 
@@ -368,6 +373,7 @@ bool
 require_reachable(const MasterGroup *group, const char *site)
 {
 	ErrorHint hint;
+	ErrorHint missing;
 	char *answer;
 
 	if (!group->claimed)
@@ -379,6 +385,7 @@ require_reachable(const MasterGroup *group, const char *site)
 	hint_begin(
 		&hint, ERRCODE_INSUFFICIENT_PRIVILEGE,
 		"You must be able to use the link, and its user needs level 'admin' there; see repl.grant_access().");
+	hint_begin(&missing, ERRCODE_UNDEFINED_SCHEMA, "Run CREATE EXTENSION repl at that site.");
 	answer = step_at(group, site, STEP_IDENTIFY,
 					 list_make3(pstrdup(site), pstrdup(group->id), pstrdup(group->site)));
 	hint_end(&hint);
