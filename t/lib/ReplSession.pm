@@ -67,7 +67,10 @@ sub sql ($self, $sql) {
 
 # Sends a statement without waiting for it; finish() returns what attempt() would.
 sub start ($self, $sql) {
-    $self->{psql}->query_until(qr/started\n/, "\\echo started\n$sql;\n");
+    my $output = $self->{psql}->query_until(qr/started\n/, "\\echo started\n$sql;\n");
+
+    # A quick statement has answered already.
+    $self->{psql}{stdout} = $output =~ s/\A.*?started\n//sr;
     return;
 }
 
