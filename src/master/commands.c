@@ -10,6 +10,7 @@
 #include "base/catalog.h"
 #include "base/names.h"
 #include "defer/backlog.h"
+#include "master/drain.h"
 #include "master/masters.h"
 #include "master/mend.h"
 #include "master/steps.h"
@@ -58,7 +59,10 @@ suspend_and_drain(const MasterGroup *group)
 		(void) require_reachable(group, lfirst(cell));
 	foreach(cell, all_masters(group))
 		(void) step_at(group, lfirst(cell), STEP_SUSPEND, NIL);
-	if (!drain(group, NULL, false))
+
+	/* Resolving a conflict can queue a change. */
+	(void) drain(group, NULL, TOLERATE_NONE);
+	if (!drain(group, NULL, TOLERATE_NONE))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the queues of master group \"%s\" could not be emptied", group->name),
 				errhint("See repl.destinations at each master."));
@@ -109,7 +113,7 @@ push_pending_ddl(const MasterGroup *group, const char *site)
 	backlog_close(backlog);
 	UnregisterSnapshot(snapshot);
 	if (found && step_at(group, group->site, STEP_PUSH, list_make1(pstrdup(site)))[0] != '\0')
-		(void) drain(group, group->site, false);
+		(void) drain_to(group, site, group->site, TOLERATE_NONE);
 }
 
 Datum

@@ -11,6 +11,7 @@
 #include "base/catalog.h"
 #include "base/names.h"
 #include "base/subtransaction.h"
+#include "master/drain.h"
 #include "master/masters.h"
 #include "master/mend.h"
 #include "master/ranges.h"
@@ -53,16 +54,6 @@ repl_compare(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-static void
-push_towards(const MasterGroup *group, const char *site)
-{
-	ListCell *cell;
-
-	foreach(cell, all_masters(group))
-		if (strcmp(lfirst(cell), site) != 0)
-			(void) step_at(group, lfirst(cell), STEP_PUSH, list_make1(pstrdup(site)));
-}
-
 /* A change that only one of the two has had would arrive at the other a second time. */
 static void
 lock_in_step(void *argument)
@@ -97,8 +88,8 @@ repair_table(Member *member, const char *link)
 
 		if (attempt > 2)
 		{
-			push_towards(repair.group, link);
-			push_towards(repair.group, repair.group->site);
+			(void) drain_to(repair.group, link, NULL, TOLERATE_NONE);
+			(void) drain_to(repair.group, repair.group->site, NULL, TOLERATE_NONE);
 		}
 		(void) step_at(repair.group, repair.group->site, STEP_PUSH, list_make1(pstrdup(link)));
 		(void) step_at(repair.group, link, STEP_PUSH, list_make1(pstrdup(repair.group->site)));

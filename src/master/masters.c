@@ -1,6 +1,6 @@
 /*
  * masters.c
- *		Adding, resynchronizing and removing masters, and emptying their queues.
+ *		Adding, resynchronizing and removing masters.
  *
  * A master joins with a copy of this site's tables under one snapshot.  The same snapshot shows
  * how far this site was in every other master's queue, and that is where the newcomer starts.
@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -18,6 +17,7 @@
 #include "defer/inbound.h"
 #include "link/link.h"
 #include "master/blueprint.h"
+#include "master/drain.h"
 #include "master/masters.h"
 #include "master/mend.h"
 #include "master/steps.h"
@@ -29,59 +29,11 @@ PG_FUNCTION_INFO_V1(repl_add_master);
 PG_FUNCTION_INFO_V1(repl_resync);
 PG_FUNCTION_INFO_V1(repl_remove_master);
 
-typedef struct Route
+typedef struct Leaver
 {
 	const MasterGroup *group;
-	const char *from;
-	const char *to;
-	const char *outcome; /* of STEP_PUSH */
-} Route;
-
-static void
-push_along(void *argument)
-{
-	Route *route = argument;
-
-	route->outcome = step_at(route->group, route->from, STEP_PUSH, list_make1(pstrdup(route->to)));
-}
-
-/*
- * Has all masters push until the one given, or each, has nothing left.  They may wait for each
- * other's transactions, so that takes rounds.  Returns whether it got there.
- */
-bool
-drain(const MasterGroup *group, const char *site, bool despite_errors)
-{
-	List *masters = all_masters(group);
-	MemoryContext round =
-		AllocSetContextCreate(CurrentMemoryContext, "repl drain", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(round);
-	bool left = true;
-	ListCell *from;
-	ListCell *to;
-
-	for (int idle_rounds = 0; left && idle_rounds < list_length(masters); idle_rounds++)
-	{
-		left = false;
-		foreach(from, masters)
-			foreach(to, masters)
-			{
-				Route route = {group, lfirst(from), lfirst(to), from != to ? "failed" : ""};
-
-				if (from != to && despite_errors)
-					(void) try_step(push_along, &route);
-				else if (from != to)
-					push_along(&route);
-				left |= route.outcome[0] != '\0' && (site == NULL || strcmp(site, route.from) == 0);
-				if (strcmp(route.outcome, PUSH_MOVED) == 0)
-					idle_rounds = -1;
-			}
-		MemoryContextReset(round);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(round);
-	return !left;
-}
+	const char *site;
+} Leaver;
 
 /* Creates those that the site lacks, and returns their OIDs. */
 List *
@@ -202,30 +154,6 @@ start_own_feed(const MasterGroup *group, const char *site)
 	return feed;
 }
 
-/* What a site has written since it was drained may wait for the others' latest transactions. */
-static void
-push_rest(const MasterGroup *group, const char *site, const char *destination)
-{
-	Route route = {group, site, destination};
-	ListCell *cell;
-
-	for (int idle_rounds = 0; idle_rounds < 2; idle_rounds++)
-	{
-		ErrorData *error = try_step(push_along, &route);
-
-		/* Only queues that are out of step may be given up. */
-		if (error && error->sqlerrcode != ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
-			ReThrowError(error);
-		if (error || route.outcome[0] == '\0')
-			return;
-		if (strcmp(route.outcome, PUSH_MOVED) == 0)
-			idle_rounds = -1;
-		foreach(cell, all_masters(group))
-			if (strcmp(lfirst(cell), site) != 0 && strcmp(lfirst(cell), destination) != 0)
-				(void) try_step(push_along, &(Route){group, lfirst(cell), destination});
-	}
-}
-
 static void
 lock_and_restart(const MasterGroup *group, const char *site, const List *members, bool rejoining)
 {
@@ -238,7 +166,7 @@ lock_and_restart(const MasterGroup *group, const char *site, const List *members
 	(void) step_at(group, site, STEP_LOCK, numbers);
 	foreach(cell, rejoining ? all_masters(group) : NIL)
 		if (strcmp(lfirst(cell), site) != 0)
-			push_rest(group, site, lfirst(cell));
+			(void) drain_to(group, lfirst(cell), site, TOLERATE_OUT_OF_STEP);
 	start = step_at(group, site, STEP_RESTART, NIL);
 	foreach(cell, all_masters(group))
 		if (strcmp(lfirst(cell), site) != 0)
@@ -366,7 +294,7 @@ repl_resync(PG_FUNCTION_ARGS)
 	(void) require_reachable(group, site);
 
 	/* It needs our replicated DDL, and what it has written may wait for anyone's transactions. */
-	(void) drain(group, NULL, true);
+	(void) drain(group, NULL, TOLERATE_ALL);
 	join(group, site, &(Mending){MEND_THERE});
 	warn_of_parked(group, site);
 	PG_RETURN_VOID();
@@ -375,15 +303,16 @@ repl_resync(PG_FUNCTION_ARGS)
 static void
 take_leave(void *argument)
 {
-	const Route *route = argument;
+	const Leaver *leaver = argument;
 
-	if (!require_reachable(route->group, route->from))
+	if (!require_reachable(leaver->group, leaver->site))
 		return;
-	(void) step_at(route->group, route->from, STEP_SUSPEND, NIL);
-	if (!drain(route->group, route->from, true))
-		ereport(WARNING, errmsg("site \"%s\" could not push all its transactions", route->from),
+	(void) step_at(leaver->group, leaver->site, STEP_SUSPEND, NIL);
+	(void) drain_to(leaver->group, leaver->site, NULL, TOLERATE_ALL);
+	if (!drain(leaver->group, leaver->site, TOLERATE_ALL))
+		ereport(WARNING, errmsg("site \"%s\" could not push all its transactions", leaver->site),
 				errhint("Use repl.compare() on the group's tables."));
-	(void) step_at(route->group, route->from, STEP_DROP, NIL);
+	(void) step_at(leaver->group, leaver->site, STEP_DROP, NIL);
 }
 
 Datum
@@ -395,7 +324,7 @@ repl_remove_master(PG_FUNCTION_ARGS)
 
 	group_require_master(group, site);
 	group_require_pushable(group);
-	error = try_step(take_leave, &(Route){group, site});
+	error = try_step(take_leave, &(Leaver){group, site});
 	if (error)
 		report_as_warning(
 			error,

@@ -8,7 +8,6 @@
 #include "master/group.h"
 
 extern char *site_argument(FunctionCallInfo fcinfo);
-extern bool drain(const MasterGroup *group, const char *site, bool despite_errors);
 extern List *missing_tables(const MasterGroup *group, const char *site, const List *relids);
 extern List *create_missing_tables(const MasterGroup *group, const char *site, const List *relids);
 extern void complete_tables(const MasterGroup *group, const char *site, const List *members,
