@@ -417,6 +417,13 @@ scenario 'generated keys' => sub (@sites) {
     push_all(@sites);
     everywhere($insert, @sites);
     settled('plain', \@sites, '... nor after RESTART IDENTITY');
+
+    for my $reset (q{SELECT setval('plain_id_seq', 100000)},
+        'ALTER SEQUENCE plain_id_seq RESTART 200000 INCREMENT 1')
+    {
+        everywhere("$reset; $insert", @sites);
+        settled('plain', \@sites, "... nor after $reset");
+    }
 };
 
 scenario 'TRUNCATE' => sub ($hq, $east) {
@@ -656,6 +663,7 @@ scenario 'suspend and resume' => sub (@sites) {
     $hq->sql(q{BEGIN; SELECT repl.resume('shop'); ROLLBACK});
     $east->fails('DELETE FROM t', qr/55000/, 'resume is rolled back');
     $hq->sql(q{SELECT repl.resume('shop')});
+    all_give('SELECT count(x) FROM t', 0, \@sites, 'resume pushes the DDL');
     insert_everywhere('t', @sites);
     settled('t', \@sites, 'resumed');
 };

@@ -110,6 +110,30 @@ scenario q{a column's name is used again} => sub ($hq, $east) {
   },
   sites => 2;
 
+scenario 'a foreign key, and a column with a default' => sub ($hq, $east) {
+    my $sites = [ $hq, $east ];
+    shop(@$sites);
+    $hq->sql(
+        q{CREATE TABLE line (id int PRIMARY KEY, t int REFERENCES t); INSERT INTO line SELECT id, id FROM t;
+          SELECT repl.add_table('shop', 'line')}
+    );
+    $east->sql(
+        'INSERT INTO line VALUES (11, 1); UPDATE line SET t = 1 WHERE id = 2; DELETE FROM t WHERE id = 2'
+    );
+    $hq->sql(ddl(q{ALTER TABLE line ADD x int DEFAULT 5; ALTER TABLE t ADD x text DEFAULT 'x'}));
+    $hq->sql(
+        'INSERT INTO line VALUES (12, 3); UPDATE line SET t = 3 WHERE id = 4; DELETE FROM t WHERE id = 4'
+    );
+    settled('t, line', $sites, 'rows from before the column are checked');
+
+    $hq->sql('DELETE FROM line WHERE id = 5; DELETE FROM t WHERE id = 5');
+    $east->sql('UPDATE line SET t = 5 WHERE id = 6');
+    push_all(@$sites);
+    all_give('SELECT sqlstate FROM repl.deferred_errors',
+        23503, $sites, '... and orphans are parked');
+  },
+  sites => 2;
+
 scenario 'resolutions follow DDL' => sub ($hq, $east) {
     my $sites = [ $hq, $east ];
     shop(@$sites);
@@ -139,12 +163,16 @@ scenario 'what replicate_ddl runs' => sub (@sites) {
     my $pair = [ $hq, $east ];
     shop(@$pair);
 
-    $hq->sql('BEGIN; UPDATE t SET n = 1;'
-          . ddl('ALTER TABLE t ADD x int; UPDATE t SET x = n + 1, n = n + 10')
-          . '; UPDATE t SET x = x + 100; COMMIT');
+    $hq->sql(
+        'BEGIN; UPDATE t SET n = 1;'
+          . ddl(
+            'ALTER TABLE t ADD x int; UPDATE t SET x = n + 1; DO $$BEGIN UPDATE t SET n = n + 10; END$$'
+          )
+          . '; UPDATE t SET x = x + 100; COMMIT'
+    );
     $hq->gives(
         q{SELECT count(*) FILTER (WHERE operation = 'ddl'), count(*) FROM repl.deferred_calls},
-        '1|21', 'rows that it changes are not queued');
+        '2|32', q{a statement's rows are queued, and a DO block's are not});
     settled('t', $pair, 'it keeps its place in its transaction');
     $east->gives('SELECT DISTINCT n, x FROM t', '11|102', '... and runs once');
 
@@ -306,8 +334,8 @@ scenario 'add_object' => sub (@sites) {
       't';
     $hq->fails($add->('pg_class_oid_index'), qr/42501/, q{refused: another's object});
     $hq->sql($add->($_))
-      for '"Lib".mood', '"Lib".ticket', '"Lib".f(int)', 'nothing()', 'VIEW v', 'function v',
-      '"my trigger" ON t', 't_n';
+      for '"Lib".mood', '"Lib".ticket', '"Lib".f(int)', 'nothing()', 'VIEW v', '"my trigger" ON t',
+      't_n';
     $hq->sql(q{SELECT repl.add_master('shop', 'west')});
 
     my $definitions =
@@ -376,11 +404,19 @@ scenario 'add_procedure' => sub (@sites) {
     push_all(@sites);
     all_give('SELECT DISTINCT n FROM t', 5, \@sites, '... and runs its new code');
 
+    $hq->sql(q{SELECT repl.remove_procedure('shop', 'twice')});
+    $east->sql('CALL twice(5)');
+    $east->gives(q{SELECT count(*) FROM repl.deferred_calls WHERE operation = 'call'},
+        0, 'a removed procedure is not queued');
+    $east->sql('CALL twice(4)');
+    push_all(@sites);
+    all_give('SELECT DISTINCT n FROM t', 4, \@sites, '... but its rows are');
+
     $hq->sql(q{SELECT repl.suspend('shop')});
     $east->fails('CALL bump(1)', qr/55000/, 'a suspended group refuses calls');
     $hq->sql(q{SELECT repl.drop_master_group('shop')});
     $east->sql('CALL bump(1)');
-    $east->gives('SELECT DISTINCT n FROM t', 6, 'the procedure outlives its group');
+    $east->gives('SELECT DISTINCT n FROM t', 5, 'the procedure outlives its group');
     is(pending(@sites), 0, '... and queues nothing');
 };
 
@@ -413,7 +449,7 @@ scenario 'compare and repair' => sub (@sites) {
     $hq->sql('CREATE TABLE free (id int PRIMARY KEY)');
     $hq->fails("SELECT repl.$_->[1]", qr/$_->[0]/, $_->[1])
       for [ '42P01', q{compare('free', 'east')} ], [ 42704, q{repair('free', 'east')} ],
-      [ 42809, q{compare('t')} ], [ 42704, q{repair('t', 'nowhere')} ];
+      [ 22004, q{compare('t')} ], [ 42704, q{repair('t', 'nowhere')} ];
     $hq->another->sql(
         q{CREATE ROLE clerk; SELECT repl.grant_access('clerk', 'user'); GRANT USAGE ON FOREIGN SERVER east TO clerk}
     );

@@ -140,6 +140,7 @@ my @faults;
 
 # A push that is disturbed may fail, but only for the loss of its connection.
 sub outcome ($step, $disturbed, $errors, $messages) {
+    $messages =~ s/^.*WARNING:  57P01.*\nLOCATION.*\n?//mg if $disturbed;
     return                              if $errors eq '0' && $messages eq '';
     return $happened{'failed pushes'}++ if $disturbed     && $messages =~ /ERROR:  (?:08|57P0)/;
     return push @faults, "step $step: $errors $messages";

@@ -11,6 +11,7 @@ use Exporter 'import';
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use ReplTest;
+use Test::More ();
 
 our @EXPORT_OK = qw(spare_server restore template_copy promote upgrade);
 
@@ -70,6 +71,8 @@ sub upgrade ($session) {
         ],
         'pg_upgrade'
     );
+    Test::More::diag(substr slurp_file($_), -1000)
+      for glob $new->data_dir . '/pg_upgrade_output.d/*/log/*dump_*.log';
     chdir $directory or croak "chdir: $!";
     $new->start;
     $session->{node} = $new;
