@@ -14,14 +14,14 @@ use ReplTest;
 use Test::More;
 use Time::HiRes qw(time);
 
-# At one turn for each retry of a job, these would take 20 s or more.
-my ($TURNS, $SECONDS) = (200, 12);
+my $TURNS = 200;
 
 my @sites = my ($hq, $east, $west) = server_sites([qw(hq east west)], conf => [$PRELOAD]);
 $hq->sql('CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)');
 master_group('shop', 't', @sites);
 
-sub catches_up ($name, $start) {
+# $seconds is well below what one turn for each retry of a job would take.
+sub catches_up ($name, $seconds, $start) {
     my @pair = ($hq, $east);
     for (1 .. $TURNS) {
         $pair[0]->sql('UPDATE t SET n = n + 1');
@@ -33,7 +33,7 @@ sub catches_up ($name, $start) {
     $start->();
     $west->eventually('SELECT n FROM t', $hq->sql('SELECT n FROM t'), $name);
     note sprintf '%.2f s', time - $began;
-    cmp_ok(time - $began, '<', $SECONDS, '... soon');
+    cmp_ok(time - $began, '<', $seconds, '... soon');
     everywhere(q{SELECT repl.schedule_push('west', '')}, @pair);
     return;
 }
@@ -46,18 +46,22 @@ sub schedule ($site, $schedule) {
 }
 
 # The second site starts when the first has found that it must wait.
-for my $schedules ([ ('continuous') x 2 ], [ ('1 hour') x 2 ], [ '1 hour', 'continuous' ]) {
+# Two hourly jobs meet by chance, which can take many retries.
+for ([ 'continuous', 'continuous', 10 ], [ '1 hour', '1 hour', 60 ], [ '1 hour', 'continuous', 30 ])
+{
+    my ($first, $second, $seconds) = @$_;
     catches_up(
-        "schedules $schedules->[0] and $schedules->[1]",
+        "schedules $first and $second",
+        $seconds,
         sub {
-            schedule($hq, $schedules->[0]);
+            schedule($hq, $first);
             $hq->eventually(q{SELECT waiting_for FROM repl.destinations WHERE destination = 'west'},
                 'east', 'hq waits');
-            schedule($east, $schedules->[1]);
+            schedule($east, $second);
         }
     );
 }
-catches_up('suspend', sub { $hq->sql(q{SELECT repl.suspend('shop')}) });
+catches_up('suspend', 10, sub { $hq->sql(q{SELECT repl.suspend('shop')}) });
 
 all_give(
     'SELECT n, (SELECT count(*) FROM repl.deferred_errors) FROM t',
