@@ -11,7 +11,7 @@ typedef struct Stash Stash;
 
 extern Stash *stash_present(void);
 extern Stash *stash_add(ByteReader stream);
-extern void stash_read(void *stash, PieceVisitor visit, void *argument);
+extern void stash_read(void *source, PieceVisitor visit, void *argument);
 extern void stash_apply_forced(void);
 extern void stash_drop(void);
 

@@ -65,7 +65,10 @@ mend_row(const Field *here, const Field *there, void *argument)
 	Mender *mender = argument;
 	const Field *right = mender->mending == MEND_HERE ? there : here;
 	const Field *wrong = mender->mending == MEND_HERE ? here : there;
+	Field *row = unconstify(Field *, right ? right : wrong);
 
+	if (row == NULL)
+		return;
 	if (mender->mending == FILL_THERE && wrong)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -80,9 +83,7 @@ mend_row(const Field *here, const Field *there, void *argument)
 	}
 	mender->body.len = 0;
 	write_number(&mender->body, 0);
-	write_change(&mender->body,
-				 &(Change){right ? CHANGE_INSERT : CHANGE_DELETE, unconstify(Field *, wrong),
-						   unconstify(Field *, right)},
+	write_change(&mender->body, &(Change){right ? CHANGE_INSERT : CHANGE_DELETE, row, row},
 				 mender->width);
 	record_write(&mender->piece, &mender->heading, 0, bytes_written(&mender->body));
 	mender->rows++;

@@ -15,7 +15,7 @@ typedef struct DifferenceList DifferenceList;
 /* After InitMaterializedSRF.  "names" may be NIL for the layout's own. */
 extern DifferenceList *difference_list(FunctionCallInfo fcinfo, const Layout *layout,
 									   const List *names, const RowKey *key);
-extern void return_difference(const Field *here, const Field *there, void *list);
+extern void return_difference(const Field *here, const Field *there, void *argument);
 extern void mview_compare(FunctionCallInfo fcinfo, Oid relid);
 
 #endif
