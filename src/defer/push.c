@@ -26,9 +26,11 @@
 
 /*
  * A job whose destination waits for a third site tries again soon, and stays a while, so that it
- * meets that site's push.  A continuous one, which shares its worker, does both more briefly.
+ * meets that site's push: the first time for longer than that one rests.  A continuous job, which
+ * shares its worker, does both more briefly.
  */
-#define RETRY_MILLISECONDS 1000
+#define RETRY_MILLISECONDS 600
+#define FIRST_GRACE_MILLISECONDS 1000
 #define GRACE_MILLISECONDS 300
 #define CONTINUOUS_FRACTION 10
 #define RETRY_FACTOR 3
@@ -198,10 +200,11 @@ Datum
 repl_scheduled_push(PG_FUNCTION_ARGS)
 {
 	int64 job = DatumGetInt64(required_argument(fcinfo, 0, "job"));
-	CatalogRow row = catalog_row("SELECT d.link, j.kind = 'c' AND j.failures = 0"
-								 " FROM repl.destination_data d JOIN repl.job_data j USING (job)"
-								 " WHERE job = $1 AND d.enabled",
-								 "l", job);
+	CatalogRow row =
+		catalog_row("SELECT d.link, j.kind = 'c' AND j.failures = 0, d.waiting_for IS NULL"
+					" FROM repl.destination_data d JOIN repl.job_data j USING (job)"
+					" WHERE job = $1 AND d.enabled",
+					"l", job);
 	TimestampTz start = GetCurrentTimestamp();
 	int fraction;
 	Push push;
@@ -212,14 +215,16 @@ repl_scheduled_push(PG_FUNCTION_ARGS)
 	push = whole_push(row_text(row, 0));
 	push.patience = DatumGetBool(row[1].value) ? PATIENCE_MILLISECONDS : 0;
 	fraction = DatumGetBool(row[1].value) ? CONTINUOUS_FRACTION : 1;
-	push.grace = GRACE_MILLISECONDS / fraction;
+	push.grace =
+		(DatumGetBool(row[2].value) ? FIRST_GRACE_MILLISECONDS : GRACE_MILLISECONDS) / fraction;
 	(void) link_get(push.destination);
 	send_backlog(&push);
 	if (push.waiting_for)
 		retry_job_in(job, Max(RETRY_MILLISECONDS / fraction,
 							  push.moved ? 0
-										 : RETRY_FACTOR * TimestampDifferenceMilliseconds(
-															  start, GetCurrentTimestamp())));
+										 : RETRY_FACTOR * (TimestampDifferenceMilliseconds(
+															   start, GetCurrentTimestamp()) -
+														   push.grace)));
 	PG_RETURN_VOID();
 }
 

@@ -130,6 +130,13 @@ repl_add_table(PG_FUNCTION_ARGS)
 		if (require_reachable(group, lfirst(cell)) && missing_tables(group, lfirst(cell), relids))
 			push_pending_ddl(group, lfirst(cell));
 	members = list_make1(enroll_next(group, linitial_oid(relids)));
+
+	/* The rows that it refers to must get there first. */
+	if (catalog_row("SELECT FROM pg_constraint JOIN repl.member_data m ON m.tbl = confrelid"
+					" WHERE conrelid = $1 AND confrelid <> $1 AND m.log = $2 AND m.active LIMIT 1",
+					"oi", linitial_oid(relids), group->queue.id))
+		foreach(cell, group->others)
+			(void) drain_to(group, lfirst(cell), NULL, TOLERATE_NONE);
 	definition = definition_write(group);
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetLatestSnapshot());

@@ -9,6 +9,7 @@
 #include "catalog/pg_type.h"
 #include "common/int.h"
 #include "executor/spi.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -19,7 +20,6 @@
 #include "base/compat.h"
 #include "base/identity.h"
 #include "base/names.h"
-#include "base/site.h"
 #include "master/group.h"
 
 static object_access_hook_type next_hook;
@@ -163,14 +163,15 @@ sequences_realign(Oid sequence)
 	Oid catalog = catalog_find_relation("member_data");
 	ListCell *cell;
 
-	if (aligning || !OidIsValid(catalog) || !ConditionalLockRelationOid(catalog, AccessShareLock))
+	if (aligning || IsBinaryUpgrade || !OidIsValid(catalog) ||
+		!ConditionalLockRelationOid(catalog, AccessShareLock))
 		return;
 	foreach(cell,
 			catalog_query(
 				"SELECT m.id FROM repl.member_data m JOIN repl.master_group_data g USING (log)"
-				" WHERE m.active AND g.incarnation = $2 AND ($1 = 0 OR EXISTS"
+				" WHERE m.active AND g.incarnation = repl.incarnation() AND ($1 = 0 OR EXISTS"
 				"  (SELECT FROM repl.sequence_use_data u WHERE u.tbl = m.tbl AND u.sequence = $1))",
-				"ot", sequence, site_incarnation()))
+				"o", sequence))
 		sequences_align(member_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value)), true);
 }
 

@@ -6,6 +6,7 @@
 
 #include "catalog/pg_type.h"
 #include "common/pg_prng.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
@@ -153,18 +154,27 @@ hold(const MasterGroup *group, const List *arguments)
 	return "";
 }
 
-/* Given the tables' numbers, keeps their writers out. */
+/*
+ * Given the tables' numbers, keeps their writers out.  These take them in any order, so we wait
+ * for one only while we hold no other.
+ */
 static char *
 lock(const MasterGroup *group, const List *numbers)
 {
+	List *relids = NIL;
+	Oid busy;
 	ListCell *cell;
 
 	foreach(cell, numbers)
+		relids = list_concat(
+			relids, partition_tree(member_argument(group, lfirst(cell))->relid, AccessShareLock));
+	for (Oid awaited = relids ? linitial_oid(relids) : InvalidOid; OidIsValid(awaited);
+		 awaited = busy)
 	{
-		Oid relid = member_argument(group, lfirst(cell))->relid;
-
-		LockRelationOid(relid, ExclusiveLock);
-		(void) partition_tree(relid, ExclusiveLock);
+		CHECK_FOR_INTERRUPTS();
+		LockRelationOid(awaited, ExclusiveLock);
+		busy = try_lock_relations(relids, ExclusiveLock);
+		UnlockRelationOid(awaited, ExclusiveLock);
 	}
 	return "";
 }
