@@ -200,14 +200,51 @@ subtest 'what would run at commit' => sub {
         "22012\n2|1", '... and the view has the next one');
 };
 
+subtest 'a transaction that has copied another group' => sub {
+    new_group('kept', 'v int', @two);
+    $hq->sql('CREATE TABLE other (id int PRIMARY KEY); INSERT INTO kept VALUES (1)');
+    $branch->sql('INSERT INTO kept VALUES (2)');
+    refused_after(q{SELECT repl.create_master_group('g2', 'other'), repl.add_master('g2', 'branch')},
+        $_, "cannot run $_")
+      for q{drop_master_group('g')}, q{suspend('g')}, q{remove_master('g', 'branch')};
+    agree_on('SELECT sum(id) FROM kept', 3, \@two, '... and nothing is lost');
+};
+
+subtest 'what an added column holds' => sub {
+    new_group('dated', 'v int', @two);
+    $branch->sql('INSERT INTO dated VALUES (1)');
+    $hq->fails(
+        q{SELECT repl.replicate_ddl('g', 'ALTER TABLE dated ADD n int DEFAULT 1, ALTER n SET DEFAULT 2')},
+        qr/0A000/, 'two defaults in one statement are refused'
+    );
+    $hq->sql(q{SET datestyle = 'SQL, DMY'; SET timezone = 'Asia/Tokyo'});
+    replicate(q{ALTER TABLE dated ADD d date DEFAULT '03/04/2020', ADD t timestamptz DEFAULT '2020-02-01'});
+    $hq->sql('RESET datestyle; RESET timezone');
+    agree_on(q{SELECT d = '2020-04-03' AND t = '2020-01-31 15:00+00' FROM dated},
+        't', \@two, 'literals mean what they did at the definition site');
+};
+
+subtest 'a large transaction that an ON COMMIT view refuses' => sub {
+    new_group('large', 'v int, pad text', @two);
+    $branch->sql(
+        q{SELECT repl.create_log('large');
+          SELECT repl.create_mview('inverse', 'SELECT id, 1 / v AS r FROM large', on_commit => true)}
+    );
+    $hq->sql("INSERT INTO large SELECT n, n - 1, $PAD FROM generate_series(1, 6000) n");
+    $hq->sql("INSERT INTO large SELECT -n, 1, $PAD FROM generate_series(1, 6000) n");
+    push_all(@two);
+    $branch->gives('SELECT sqlstate FROM repl.deferred_errors; SELECT count(*) FROM inverse',
+        "22012\n6000", 'is parked, and the view has the next one');
+};
+
 subtest 'pieces of a transaction' => sub {
     my $peer = $branch->another(role => 'peer');
 
     # The first byte has the flags: a piece, and then the last of a forced transaction.
     $peer->fails(
-        q{BEGIN; SAVEPOINT s; CALL repl.receive('\x100106000000000000'); RELEASE s;
-          CALL repl.receive('\x200106000000000000'); ROLLBACK},
-        qr/XX001/, 'cannot come in different subtransactions'
+        q{BEGIN; SAVEPOINT s; CALL repl.receive('\x10010600000000000000'); RELEASE s;
+          CALL repl.receive('\x20010600000000000000'); ROLLBACK},
+        qr/XX001.*different subtransactions/s, 'cannot come in different subtransactions'
     );
     $peer->gives('SELECT 1', 1, '... and the session lives on');
 };

@@ -132,6 +132,11 @@ subtest 'looking at a queue' => sub {
         'a cast to json runs as the owner of its type'
     );
     witnessed($hq_root, 'domain|keeper', "... and so does a domain's check");
+
+    $hq_root->sql('CREATE DOMAIN recounted AS counted');
+    $hq->sql(q{SELECT repl.defer_call('branch', 'f', '{1}'::recounted[]); DELETE FROM seen});
+    $hq_root->sql('SELECT arguments FROM repl.deferred_calls');
+    witnessed($hq_root, 'domain|keeper', "... also beneath a superuser's domain");
     push_to($hq, $branch);
 };
 
@@ -172,6 +177,22 @@ subtest administering => sub {
     $hq->sql(q{SELECT repl.add_resolution('lent', 'function', function => 'settle')});
     $branch->gives('SELECT method FROM repl.resolutions', 'function', 'a member of the owner can');
     $branch_root->sql('REVOKE landlord FROM keeper');
+};
+
+subtest 'a receiver that has been dropped' => sub {
+    drop_groups();
+    $branch_root->sql(
+        qq{CREATE ROLE gone LOGIN PASSWORD '$PASSWORD'; SELECT repl.grant_access('gone', 'peer');
+           CREATE FUNCTION guarded() RETURNS bool LANGUAGE sql RETURN witness('guarded');
+           REVOKE ALL ON FUNCTION guarded FROM PUBLIC}
+    );
+    link_to($hq, 'brief', $branch, "user=gone password=$PASSWORD");
+    $hq->sql(q{SELECT repl.defer_call('brief', 'guarded')});
+    $hq->gives(q{SELECT errors FROM repl.push('brief')}, 1, 'a call that it may not make is parked');
+    $branch_root->sql('DROP OWNED BY gone; DROP ROLE gone; SET client_min_messages = error');
+    $branch_root->gives('SELECT repl.retry_error(); SELECT sqlstate FROM repl.deferred_errors',
+        "0\n42704", '... and stays so');
+    witnessed($branch_root, '', '... rather than run as the one who retries');
 };
 
 subtest 'DROP OWNED' => sub {

@@ -47,7 +47,7 @@ sub schedule ($site, $schedule) {
 
 # The second site starts when the first has found that it must wait.
 # Two hourly jobs meet by chance, which can take many retries.
-for ([ 'continuous', 'continuous', 10 ], [ '1 hour', '1 hour', 60 ], [ '1 hour', 'continuous', 30 ])
+for ([ 'continuous', 'continuous', 10 ], [ '1 hour', '1 hour', 30 ], [ '1 hour', 'continuous', 30 ])
 {
     my ($first, $second, $seconds) = @$_;
     catches_up(

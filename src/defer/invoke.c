@@ -200,7 +200,12 @@ invoke_record(const Record *record, uint64 binder, MemoryContext context)
 	for (int i = 0; i < callee->count; i++)
 		call->args[i] = read_argument(callee, i, &in);
 	if (heading->kind == RECORD_CALL)
+	{
+		/* The origin's settings were for its literals; the function is the destination's. */
+		AtEOXact_GUC(false, level);
+		level = NewGUCNestLevel();
 		run_plan(callee, call->args);
+	}
 	else if (heading->kind == RECORD_PROCEDURE)
 		run_muted(heading->group, run_procedure, call);
 	else

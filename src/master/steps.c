@@ -207,7 +207,8 @@ restart(const MasterGroup *group, const List *unused)
 	backlog_skip(feed, GetActiveSnapshot());
 	PopActiveSnapshot();
 	feed->progress.checksum = pg_prng_uint64(&pg_global_prng_state);
-	feed->progress.reach.era = Max(GetCurrentTimestamp(), old ? old->progress.reach.era + 1 : 0);
+	feed->progress.reach =
+		(Reach){Max(GetCurrentTimestamp(), old ? old->progress.reach.era + 1 : 0)};
 	foreach(cell, group->others)
 	{
 		feed->destination = lfirst(cell);
