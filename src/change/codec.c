@@ -12,6 +12,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+#include "utils/timestamp.h"
 #include "utils/typcache.h"
 #include "utils/uuid.h"
 
@@ -400,10 +401,12 @@ decode_value(Codec *codec, Field field)
 		memcpy(&narrow, field.data, sizeof(narrow));
 		return Int32GetDatum((int32) pg_ntoh32(narrow));
 	}
-	if (codec->type == INT8OID && codec->form == FORM_INT64 && field.length == sizeof(wide))
+	if (codec->form == FORM_INT64 && codec->typmod < 0 && field.length == sizeof(wide))
 	{
 		memcpy(&wide, field.data, sizeof(wide));
-		return Int64GetDatum((int64) pg_ntoh64(wide));
+		wide = pg_ntoh64(wide);
+		if (codec->type == INT8OID || codec->type == FLOAT8OID || IS_VALID_TIMESTAMP((int64) wide))
+			return Int64GetDatum((int64) wide);
 	}
 	if (codec->form == FORM_STRING && string_needs_no_check(codec, field))
 		return PointerGetDatum(cstring_to_text_with_len(field.data, field.length));

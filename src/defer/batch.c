@@ -17,6 +17,9 @@
 #include "base/compat.h"
 #include "defer/applier.h"
 
+/* Rows are visited in another order than they lie in memory, so we ask for them this far ahead. */
+#define LOOK_AHEAD 4
+
 typedef struct Event
 {
 	const Transaction *transaction;
@@ -168,10 +171,22 @@ count_rows(const Replica *replica)
 	return replica->rows ? replica->row_order.len / (int) sizeof(SortedRow) : 0;
 }
 
+static inline void
+prefetch_row(const Row *row)
+{
+	for (int line = 0; line < 4; line++)
+		__builtin_prefetch((const char *) row + line * 64);
+}
+
+/* For going through them in order. */
 static Row *
 nth_row(const Replica *replica, int number)
 {
-	return ((SortedRow *) replica->row_order.data)[number].row;
+	const SortedRow *rows = (SortedRow *) replica->row_order.data;
+
+	if (number + LOOK_AHEAD < count_rows(replica))
+		prefetch_row(rows[number + LOOK_AHEAD].row);
+	return rows[number].row;
 }
 
 static bool
@@ -291,6 +306,13 @@ play_transaction(Applier *applier, const Event *first, const Event *end)
 	applier->undo.len = 0;
 	for (event = first; event < end && event->transaction == transaction; event++)
 	{
+		if (end - event > 4 * LOOK_AHEAD)
+		{
+			prefetch_row(event[4 * LOOK_AHEAD].row);
+			__builtin_prefetch(event[2 * LOOK_AHEAD].row->original.at);
+			__builtin_prefetch(event[2 * LOOK_AHEAD].row->original.at + 64);
+			__builtin_prefetch(event[2 * LOOK_AHEAD].body.at);
+		}
 		if (parked)
 			continue;
 		CHECK_FOR_INTERRUPTS();
@@ -356,6 +378,10 @@ write_rows(Applier *applier, Replica *replica, Snapshot snapshot)
 	{
 		Row *row = nth_row(replica, i);
 
+		for (int column = 0; i + 1 < count_rows(replica) && column < replica->layout->width;
+			 column++)
+			__builtin_prefetch(
+				((SortedRow *) replica->row_order.data)[i + 1].row->fields[column].data);
 		if (row->transaction == NULL)
 			continue;
 		written[count++] = row;

@@ -12,8 +12,9 @@
 
 #define RECEIVE_SQL "CALL repl.receive($1)"
 
-/* A chunk ends with the first transaction or, within a large one, record that passes this. */
-#define CHUNK_BYTES (4 * 1024 * 1024)
+/* A chunk ends with the first transaction that passes this; a piece with the first record. */
+#define CHUNK_BYTES (8 * 1024 * 1024)
+#define PIECE_BYTES (4 * 1024 * 1024)
 
 /* The chunk's first byte, so that they can be set last. */
 #define CHUNK_LAST 0x01		/* of the push; it is committed durably */

@@ -114,7 +114,7 @@ add_record(ByteReader heading, ByteReader body, void *argument)
 {
 	Sender *sender = argument;
 
-	if (sender->in_block && sender->chunk.out.len >= CHUNK_BYTES)
+	if (sender->in_block && sender->chunk.out.len >= PIECE_BYTES)
 		send_chunk(sender, CHUNK_PIECE);
 	record_write(&sender->chunk, &heading, 0, body);
 }
@@ -182,7 +182,7 @@ run(Sender *sender)
 	start_run(sender);
 	for (; transaction && left > 0 && !sender->has_stopped; transaction = backlog_next(backlog))
 	{
-		if (transaction->bytes > CHUNK_BYTES)
+		if (transaction->bytes > PIECE_BYTES)
 			send_large_transaction(sender, backlog, transaction);
 		else
 		{

@@ -76,7 +76,7 @@ mend_row(const Field *here, const Field *there, void *argument)
 				   relation_sql_name(mender->member->relid), mender->link),
 			errhint(
 				"See repl.compare(). Remove them there, or give them up with copy_rows => false and repl.resync()."));
-	if (mender->piece.out.len >= CHUNK_BYTES)
+	if (mender->piece.out.len >= PIECE_BYTES)
 	{
 		end_piece(mender, false);
 		start_piece(mender);
