@@ -89,7 +89,7 @@ replica_open(const Member *member, const char *origin)
 	replica->codecs = palloc(layout->width * sizeof(Codec));
 	for (int i = 0; i < layout->width; i++)
 		codec_init(&replica->codecs[i],
-				   get_atttype(member->relid, (AttrNumber) layout->columns[i].id),
+				   getBaseType(get_atttype(member->relid, (AttrNumber) layout->columns[i].id)),
 				   layout->columns[i].typmod, layout->columns[i].binary, layout->encoding);
 	replica->heading = heading_encode(member_heading(member, layout));
 	replica->rules = rules_load(member, layout, &replica->key);
