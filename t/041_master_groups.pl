@@ -238,7 +238,7 @@ scenario 'what add_master creates' => sub ($hq, $east) {
                     LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
                     WHERE attnum > 0 AND NOT attisdropped AND NOT relispartition AND relnamespace::regnamespace::text $ours",
         constraints => "SELECT conrelid::regclass, conname, pg_get_constraintdef(oid)
-                        FROM pg_constraint WHERE connamespace::regnamespace::text $ours",
+                        FROM pg_constraint WHERE connamespace::regnamespace::text $ours AND contype <> 'n'",
         indexes =>
           q{SELECT pg_get_indexdef(indexrelid), indisvalid FROM pg_index JOIN pg_class c ON c.oid = indrelid}
           . " WHERE relnamespace::regnamespace::text $ours",

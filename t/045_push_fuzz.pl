@@ -56,7 +56,7 @@ sub logged ($statement, $code) {
     my $offset = -s $hq->node->logfile;
     $code->();
     return slurp_file($hq->node->logfile, $offset) =~
-      /\Q$statement\E[^\n]*\n[^\n]*parameters:[^\n]*'\\x([0-9a-f]+)'/g;
+      /\Q$statement\E[^\n]*\n[^\n]*[Pp]arameters:[^\n]*'\\x([0-9a-f]+)'/g;
 }
 
 sub receive ($bytea) { return "CALL repl.receive('$bytea')"; }

@@ -4,8 +4,9 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
+#include "access/genam.h"
 #include "access/table.h"
+#include "catalog/pg_am.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -101,6 +102,26 @@ compare_names(const ListCell *a, const ListCell *b)
 	return strcmp(lfirst(a), lfirst(b));
 }
 
+/* None unless it is a B-tree that never holds a duplicate. */
+static Bitmapset *
+primary_key_columns(Relation rel)
+{
+	Bitmapset *columns = NULL;
+	ListCell *cell;
+
+	foreach(cell, RelationGetIndexList(rel))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Form_pg_index form = index->rd_index;
+
+		if (form->indisprimary && form->indimmediate && index->rd_rel->relam == BTREE_AM_OID)
+			for (int i = 0; i < form->indnkeyatts; i++)
+				columns = bms_add_member(columns, form->indkey.values[i]);
+		index_close(index, AccessShareLock);
+	}
+	return columns;
+}
+
 /*
  * The columns that are replicated, with their numbers as IDs.  The primary key's are
  * listed by name, since sites may order their columns differently.
@@ -109,7 +130,7 @@ Layout *
 table_layout(Oid relid, RowKey *key)
 {
 	Relation rel = table_open(relid, AccessShareLock);
-	Bitmapset *primary = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_PRIMARY_KEY);
+	Bitmapset *primary = primary_key_columns(rel);
 	Layout *layout = layout_create(RelationGetNumberOfAttributes(rel), GetDatabaseEncoding());
 	List *key_names = NIL;
 	ListCell *cell;
@@ -122,7 +143,7 @@ table_layout(Oid relid, RowKey *key)
 			continue;
 		layout_add(layout, NameStr(column->attname), column->attnum, column->atttypid,
 				   column->atttypmod);
-		if (bms_is_member(column->attnum - FirstLowInvalidHeapAttributeNumber, primary))
+		if (bms_is_member(column->attnum, primary))
 			key_names = lappend(key_names, layout->columns[layout->width - 1].name);
 	}
 	table_close(rel, NoLock);
