@@ -237,6 +237,15 @@ subtest 'a large transaction that an ON COMMIT view refuses' => sub {
         "22012\n6000", 'is parked, and the view has the next one');
 };
 
+subtest 'DDL in a parallel push' => sub {
+    new_group('altered', 'v int', @two);
+    $hq->sql(q{SELECT repl.defer_call('branch', 'pg_sleep', 0.3)});
+    replicate('ALTER TABLE altered ALTER v SET DEFAULT 1');
+    $hq->sql("INSERT INTO altered (id, v) VALUES ($_, 0)") for 1, 2;
+    $hq->gives(q{SELECT transactions, errors FROM repl.push('branch', parallelism => 2)},
+        '4|0', 'gets its lock from the connection that is ahead of its turn');
+};
+
 subtest 'pieces of a transaction' => sub {
     my $peer = $branch->another(role => 'peer');
 

@@ -225,9 +225,12 @@ someone_waits_for_us(void)
 	return TransactionIdIsValid(xid) && LockHasWaiters(&tag, ExclusiveLock, false);
 }
 
-/* Until the chunks before ours are in, or the run has stopped, or seems to have. */
+/*
+ * Until the chunks before ours are in, or the run has stopped, or seems to have.  With "patience",
+ * we hold locks, and fail past those milliseconds: only a wait for our rows can be seen.
+ */
 static void
-await_turn(Reception *reception, bool give_way)
+await_turn(Reception *reception, int patience)
 {
 	MemoryContext look =
 		AllocSetContextCreate(CurrentMemoryContext, "repl turn", ALLOCSET_DEFAULT_SIZES);
@@ -237,7 +240,8 @@ await_turn(Reception *reception, bool give_way)
 	while (locate(reception, false) == OUTCOME_WAITING &&
 		   !TimestampDifferenceExceeds(start, GetCurrentTimestamp(), push_lock_timeout))
 	{
-		if (give_way && someone_waits_for_us())
+		if (patience > 0 && (someone_waits_for_us() ||
+							 TimestampDifferenceExceeds(start, GetCurrentTimestamp(), patience)))
 			report_concurrent_update();
 		pause_for(1);
 		MemoryContextReset(look);
@@ -253,9 +257,12 @@ static void
 apply_early(void *argument)
 {
 	Reception *reception = argument;
+	TimestampTz start = GetCurrentTimestamp();
 
 	apply_range(reception);
-	await_turn(reception, true);
+	await_turn(reception, BRIEF_WAIT_MILLISECONDS + (int) Min(2 * TimestampDifferenceMilliseconds(
+																	  start, GetCurrentTimestamp()),
+															  push_lock_timeout / 2));
 	if (reception->taken < reception->count || locate(reception, true) != OUTCOME_DONE)
 		report_concurrent_update();
 	finish_range(reception);
@@ -417,7 +424,7 @@ attempt_early(Reception *reception)
 		count_success(reception);
 		return true;
 	}
-	await_turn(reception, false);
+	await_turn(reception, 0);
 	return false;
 }
 
