@@ -242,8 +242,11 @@ subtest 'DDL in a parallel push' => sub {
     $hq->sql(q{SELECT repl.defer_call('branch', 'pg_sleep', 0.3)});
     replicate('ALTER TABLE altered ALTER v SET DEFAULT 1');
     $hq->sql("INSERT INTO altered (id, v) VALUES ($_, 0)") for 1, 2;
-    $hq->gives(q{SELECT transactions, errors FROM repl.push('branch', parallelism => 2)},
-        '4|0', 'gets its lock from the connection that is ahead of its turn');
+    $hq->gives(
+        q{BEGIN; SET LOCAL statement_timeout = '15s';
+          SELECT transactions, errors FROM repl.push('branch', parallelism => 2); COMMIT},
+        '4|0', 'gets its lock from the connection that is ahead of its turn'
+    );
 };
 
 subtest 'pieces of a transaction' => sub {
