@@ -733,7 +733,11 @@ CREATE SEQUENCE repl.resolution_seq;
 -- Named as in blueprint_data.
 CREATE TABLE repl.object_data (log int, kind text, name text, PRIMARY KEY (log, kind, name));
 
-CREATE TABLE repl.procedure_data (signature text PRIMARY KEY, log int NOT NULL);
+CREATE TABLE repl.procedure_data (
+    signature text PRIMARY KEY,
+    log int NOT NULL,
+    search_path text NOT NULL       -- the same at all masters, whoever calls
+);
 
 -- See Version.
 CREATE TABLE repl.version_data (
@@ -1107,7 +1111,16 @@ FROM repl.visible_error_data GROUP BY origin
 UNION ALL
 SELECT 'warning', 'master group ' || name, 'the group is suspended, and takes no writes',
        format('At site %s, run: SELECT repl.resume(%L);', definition_site, quote_ident(name))
-FROM repl.master_groups WHERE status = 'suspended';
+FROM repl.master_groups WHERE status = 'suspended'
+UNION ALL
+SELECT 'error', 'sequence ' || u.sequence::regclass, 'the sequence gives another master''s values',
+       format('Run: ALTER SEQUENCE %s NO CYCLE;', u.sequence::regclass)
+FROM repl.member_data m
+     JOIN repl.master_group_data g USING (log)
+     JOIN repl.sequence_use_data u ON u.tbl = m.tbl
+     JOIN pg_sequence s ON s.seqrelid = u.sequence
+WHERE CASE WHEN m.active AND NOT pg_is_in_recovery() AND has_sequence_privilege(u.sequence, 'SELECT')
+           THEN (pg_sequence_last_value(u.sequence) - sign(s.seqincrement)::int * (g.slot + 1)) % 16 <> 0 END;
 
 --
 -- Following DDL

@@ -249,6 +249,45 @@ subtest 'DDL in a parallel push' => sub {
     );
 };
 
+subtest 'writes within replicated DDL' => sub {
+    new_group('drawn', 'v float8', @two);
+    everywhere('CREATE TABLE unshared (id int); CREATE VIEW drawn_view AS TABLE drawn', @two);
+    spread('INSERT INTO drawn VALUES (1), (2)');
+    replicate(
+        'WITH w AS (UPDATE drawn SET v = random() WHERE id = 1 RETURNING 1) SELECT count(*) FROM w',
+        'UPDATE drawn_view SET v = random() WHERE id = 2'
+    );
+    my $rows = 'TABLE drawn ORDER BY 1';
+    agree_on($rows, $hq->sql($rows), \@two, 'are replicated as rows');
+    $hq->fails("SELECT repl.replicate_ddl('g', '$_')", qr/0A000/, "$_ is refused")
+      for 'TRUNCATE unshared, drawn', 'SET search_path = public';
+};
+
+subtest 'a sequence that is astray' => sub {
+    my $health = q{SELECT count(*) FROM repl.health WHERE object LIKE 'sequence%'};
+    new_group('numbered', 'n serial', @two);
+    $hq->gives($health, 0, 'is none at first');
+    $hq->sql(q{BEGIN; SELECT setval('numbered_n_seq', 1602); ROLLBACK});
+    $hq->gives($health, 1, 'shows in health after a setval that was rolled back');
+    $hq->gives(q{ALTER SEQUENCE numbered_n_seq NO CYCLE; SELECT nextval('numbered_n_seq')},
+        1617, '... and is mended as that says');
+    $hq->fails('ALTER SEQUENCE numbered_n_seq CYCLE', qr/0A000/, 'it cannot cycle');
+};
+
+subtest 'the search path of a replicated procedure' => sub {
+    new_group('named', 'v text', @two);
+    everywhere(
+        q{CREATE SCHEMA mine; CREATE FUNCTION mine.whose() RETURNS text LANGUAGE sql RETURN 'caller';
+          CREATE FUNCTION whose() RETURNS text LANGUAGE sql RETURN 'owner'}, @two
+    );
+    $hq->sql(
+        q{CREATE PROCEDURE note() LANGUAGE sql AS 'INSERT INTO named VALUES (1, whose())';
+          SELECT repl.add_procedure('g', 'note');
+          BEGIN; SET LOCAL search_path = mine, public; CALL note(); COMMIT}
+    );
+    agree_on('SELECT v FROM named', 'owner', \@two, "is not the caller's");
+};
+
 subtest 'pieces of a transaction' => sub {
     my $peer = $branch->another(role => 'peer');
 

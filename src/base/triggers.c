@@ -12,7 +12,6 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "storage/bufmgr.h"
-#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -205,23 +204,6 @@ partition_tree(Oid relid, LOCKMODE lockmode)
 	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
 		return list_make1_oid(relid);
 	return find_all_inheritors(relid, lockmode, NULL);
-}
-
-/* Locks all of them, or else none and returns one that is busy. */
-Oid
-try_lock_relations(const List *relids, LOCKMODE lockmode)
-{
-	for (int locked = 0; locked < list_length(relids); locked++)
-	{
-		Oid relid = list_nth_oid(relids, locked);
-
-		if (ConditionalLockRelationOid(relid, lockmode))
-			continue;
-		while (locked-- > 0)
-			UnlockRelationOid(list_nth_oid(relids, locked), lockmode);
-		return relid;
-	}
-	return InvalidOid;
 }
 
 bool

@@ -30,7 +30,6 @@ extern List *triggers_ids_on(const TriggerFamily *family, Oid relid);
 extern int32 triggers_id_from_name(const TriggerFamily *family, const char *name);
 
 extern List *partition_tree(Oid relid, LOCKMODE lockmode);
-extern Oid try_lock_relations(const List *relids, LOCKMODE lockmode);
 extern bool table_is_within(Oid relid, Oid root);
 extern bool partition_tree_is_empty(Oid relid);
 

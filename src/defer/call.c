@@ -25,13 +25,12 @@
 
 PG_FUNCTION_INFO_V1(repl_defer_call);
 
-/* Those that decide what literals mean.  A search path follows, unless the destination looks the
- * callee up. */
+/* Those that decide what literals mean.  Only DDL has the last. */
 static const char *const call_settings[] = {"timezone", "datestyle", "intervalstyle",
 											"standard_conforming_strings", "search_path"};
 
 /* Without "$user", which another site's link user would take for its own. */
-static char *
+char *
 effective_search_path(void)
 {
 	List *names = NIL;
@@ -69,7 +68,7 @@ enqueue_call(const Log *queue, Heading heading, const CallArguments *arguments)
 	StringInfoData body;
 
 	heading.caller = GetUserNameFromId(GetUserId(), false);
-	heading.settings = present_settings(heading.kind != RECORD_CALL);
+	heading.settings = present_settings(heading.kind == RECORD_DDL);
 	heading.layout = layout_create(arguments->count, GetDatabaseEncoding());
 	initStringInfo(&body);
 	for (int i = 0; i < arguments->count; i++)

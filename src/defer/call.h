@@ -20,6 +20,7 @@ typedef struct CallArguments
 extern const char *group_replicating_ddl;
 
 /* call.c */
+extern char *effective_search_path(void);
 extern void call_pin_settings(const Heading *heading);
 extern void enqueue_call(const Log *queue, Heading heading, const CallArguments *arguments);
 

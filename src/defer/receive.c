@@ -35,6 +35,7 @@
 
 /* The gap between two chunks of a push, which is still under way. */
 #define GAP_MILLISECONDS 20
+#define LONGEST_STAY_MILLISECONDS 2000
 
 PG_FUNCTION_INFO_V1(repl_receive);
 
@@ -480,7 +481,7 @@ linger(const Reception *reception)
 			until =
 				Max(until, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), GAP_MILLISECONDS));
 		if (GetCurrentTimestamp() >=
-			Min(until, TimestampTzPlusMilliseconds(start, push_lock_timeout)))
+			Min(until, TimestampTzPlusMilliseconds(start, LONGEST_STAY_MILLISECONDS)))
 			return false;
 		pause_for(1);
 	}

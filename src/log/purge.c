@@ -104,6 +104,20 @@ segment_is_consumed(const Log *log, int segment)
 	return consumed;
 }
 
+/* Locks all of "relids" exclusively, or none. */
+static bool
+try_lock_all(const List *relids)
+{
+	for (int locked = 0; locked < list_length(relids); locked++)
+		if (!ConditionalLockRelationOid(list_nth_oid(relids, locked), AccessExclusiveLock))
+		{
+			while (locked-- > 0)
+				UnlockRelationOid(list_nth_oid(relids, locked), AccessExclusiveLock);
+			return false;
+		}
+	return true;
+}
+
 static bool
 try_truncate(const Log *log, int segment)
 {
@@ -120,7 +134,7 @@ try_truncate(const Log *log, int segment)
 		relids = lappend_oid(relids, rel->rd_rel->reltoastrelid);
 
 	/* With the lock no writer is in progress, but one may have come and gone. */
-	if (!OidIsValid(try_lock_relations(relids, AccessExclusiveLock)))
+	if (try_lock_all(relids))
 	{
 		truncated = segment_is_consumed(log, segment);
 		if (truncated)

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "utils/guc.h"
 
 #include "base/catalog.h"
@@ -21,6 +22,16 @@
 	"  SELECT kind, name, sql, -2, oid FROM repl.blueprint_data"                                   \
 	"  WHERE kind = 'schema' AND oid IN (SELECT namespace FROM chosen)) b ORDER BY stage, oid"
 
+/* Its copy would run as the link's user, so only its owner may have one made. */
+static bool
+is_others_definer(CatalogRow object)
+{
+	return strcmp(row_text(object, 0), "function") == 0 &&
+		   catalog_row("SELECT FROM pg_proc WHERE oid = to_regprocedure($1) AND prosecdef"
+					   " AND NOT pg_has_role($2, proowner, 'USAGE')",
+					   "to", row_text(object, 1), GetUserId());
+}
+
 static List *
 flatten(const List *rows)
 {
@@ -28,8 +39,10 @@ flatten(const List *rows)
 	ListCell *cell;
 
 	foreach(cell, rows)
-		for (int i = 0; i < 3; i++)
-			blueprint = lappend(blueprint, row_text(lfirst(cell), i));
+		blueprint = list_concat(
+			blueprint,
+			list_make3(row_text(lfirst(cell), 0), row_text(lfirst(cell), 1),
+					   is_others_definer(lfirst(cell)) ? "" : row_text(lfirst(cell), 2)));
 	return blueprint;
 }
 
@@ -107,6 +120,16 @@ blueprint_of_objects(int32 log, const char *kind, const char *name)
 	return flatten(rows);
 }
 
+static void
+create_object(const char *name, const char *sql)
+{
+	if (sql[0] == '\0')
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot copy %s, which is SECURITY DEFINER and not yours", name),
+				errhint("Have its owner create it at each master."));
+	run_command("%s", sql);
+}
+
 /* As the current role.  What exists under its kind and name is left as it is. */
 void
 blueprint_build(const List *blueprint)
@@ -118,6 +141,6 @@ blueprint_build(const List *blueprint)
 	for (int i = 0; i + 2 < list_length(blueprint); i += 3)
 		if (!catalog_row("SELECT FROM repl.blueprint_data WHERE kind = $1 AND name = $2", "tt",
 						 list_nth(blueprint, i), list_nth(blueprint, i + 1)))
-			run_command("%s", (char *) list_nth(blueprint, i + 2));
+			create_object(list_nth(blueprint, i + 1), list_nth(blueprint, i + 2));
 	AtEOXact_GUC(false, level);
 }

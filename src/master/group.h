@@ -53,7 +53,7 @@ extern char *table_shape(Oid relid);
 
 /* sequence.c */
 extern void sequences_align(const Member *member, bool only_astray);
-extern void sequences_realign(Oid sequence);
+extern void sequences_realign(void);
 extern void sequences_watch_setval(void);
 extern void sequences_at_xact(XactEvent event);
 extern List *sequence_floors(const Member *member);
@@ -69,7 +69,7 @@ extern void ship_function(const MasterGroup *group, Oid function);
 /* procedure.c */
 extern char *procedure_definition(const char *signature);
 extern void procedure_install(const MasterGroup *group, const char *signature,
-							  const char *definition);
+							  const char *definition, const char *search_path);
 extern void procedures_release(const MasterGroup *group, const char *signature);
 
 #endif

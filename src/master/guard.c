@@ -290,7 +290,7 @@ master_groups_follow_ddl(const List *events)
 			follow_changed_name();
 		else if (event->kind == DDL_TABLE_ALTERED &&
 				 get_rel_relkind(event->object) == RELKIND_SEQUENCE)
-			sequences_realign(event->object);
+			sequences_realign();
 		else if (event->kind == DDL_DEFAULT_CHANGED && group_replicating_ddl)
 			refuse_second_default(event, events);
 		foreach(id, affected_members(event))

@@ -179,12 +179,13 @@ ship_objects(const MasterGroup *group, const char *site)
 	ListCell *cell;
 
 	(void) step_at(group, site, STEP_CREATE, blueprint_of_objects(group->queue.id, NULL, NULL));
-	foreach(cell, catalog_query("SELECT signature FROM repl.procedure_data"
+	foreach(cell, catalog_query("SELECT signature, search_path FROM repl.procedure_data"
 								" WHERE log = $1 AND to_regprocedure(signature) IS NOT NULL",
 								"i", group->queue.id))
-		(void) step_at(
-			group, site, STEP_PROCEDURE,
-			list_make2(row_text(lfirst(cell), 0), procedure_definition(row_text(lfirst(cell), 0))));
+		(void) step_at(group, site, STEP_PROCEDURE,
+					   list_make3(row_text(lfirst(cell), 0),
+								  procedure_definition(row_text(lfirst(cell), 0)),
+								  row_text(lfirst(cell), 1)));
 }
 
 /* The site is in the catalog as a master.  Unless "mending" is given, it is taken to have the rows.

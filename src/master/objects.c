@@ -10,6 +10,8 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "parser/parser.h"
+#include "parser/parsetree.h"
+#include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/varlena.h"
 
@@ -165,32 +167,68 @@ check_statements(const char *sql)
 	{
 		Node *statement = lfirst_node(RawStmt, cell)->stmt;
 
-		if (IsA(statement, TransactionStmt) || IsA(statement, CopyStmt))
-			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("cannot replicate COPY or transaction commands"),
-					errhint("The statements run in the caller's transaction."));
+		if (IsA(statement, TransactionStmt) || IsA(statement, CopyStmt) ||
+			IsA(statement, VariableSetStmt))
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot replicate COPY, SET or transaction commands"),
+				errhint(
+					"The statements run in your transaction, with the settings that you have made before."));
 	}
 	return statements;
 }
 
-/* Its rows are replicated, so that all masters get the same, and conflicts are seen. */
-static bool
-writes_to_group(const MasterGroup *group, Node *statement)
+static List *
+tables_written_by(const Query *query)
 {
-	RangeVar *table = IsA(statement, InsertStmt)   ? ((InsertStmt *) statement)->relation
-					  : IsA(statement, UpdateStmt) ? ((UpdateStmt *) statement)->relation
-					  : IsA(statement, DeleteStmt) ? ((DeleteStmt *) statement)->relation
-					  : IsA(statement, MergeStmt)  ? ((MergeStmt *) statement)->relation
-					  : IsA(statement, TruncateStmt)
-						  ? linitial(((TruncateStmt *) statement)->relations)
-						  : NULL;
-	Oid relid = table ? RangeVarGetRelid(table, NoLock, true) : InvalidOid;
+	List *relids = query->resultRelation > 0
+					   ? list_make1_oid(rt_fetch(query->resultRelation, query->rtable)->relid)
+					   : NIL;
 	ListCell *cell;
 
-	foreach(cell, OidIsValid(relid) ? group_members(group) : NIL)
-		if (table_is_within(relid, ((Member *) lfirst(cell))->relid))
-			return true;
-	return false;
+	foreach(cell, query->cteList)
+		relids = list_concat(relids, tables_written_by(castNode(
+										 Query, lfirst_node(CommonTableExpr, cell)->ctequery)));
+	return relids;
+}
+
+static List *
+tables_written(RawStmt *raw, const char *sql)
+{
+	Node *statement = raw->stmt;
+	List *relids = NIL;
+	ListCell *cell;
+
+	if (IsA(statement, TruncateStmt))
+		foreach(cell, ((TruncateStmt *) statement)->relations)
+			relids = lappend_oid(relids, RangeVarGetRelid(lfirst(cell), NoLock, false));
+	else if (IsA(statement, InsertStmt) || IsA(statement, UpdateStmt) ||
+			 IsA(statement, DeleteStmt) || IsA(statement, MergeStmt) || IsA(statement, SelectStmt))
+		foreach(cell, pg_analyze_and_rewrite_fixedparams(raw, sql, NULL, 0, NULL))
+			relids = list_concat(relids, tables_written_by(lfirst(cell)));
+	return relids;
+}
+
+/* Then its rows are replicated, so that all masters get the same, and conflicts are seen. */
+static bool
+writes_to_group(const MasterGroup *group, RawStmt *raw, const char *sql)
+{
+	List *relids = tables_written(raw, sql);
+	int in_group = 0;
+	ListCell *table;
+	ListCell *cell;
+
+	foreach(cell, relids ? group_members(group) : NIL)
+		foreach(table, relids)
+			in_group += table_is_within(lfirst_oid(table), ((Member *) lfirst(cell))->relid);
+	if (in_group > 0 && in_group < list_length(relids))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg(
+				"cannot replicate a statement that writes both inside and outside master group \"%s\"",
+				group->name),
+			errhint("Split it in two."));
+	return in_group > 0;
 }
 
 static void
@@ -216,11 +254,11 @@ repl_replicate_ddl(PG_FUNCTION_ARGS)
 		(void) require_reachable(group, lfirst(cell));
 	foreach(cell, statements)
 	{
-		const RawStmt *raw = lfirst(cell);
+		RawStmt *raw = lfirst(cell);
 		const char *start = sql + raw->stmt_location;
 		const char *text = raw->stmt_len > 0 ? pnstrdup(start, raw->stmt_len) : start;
 
-		if (writes_to_group(group, raw->stmt))
+		if (writes_to_group(group, raw, sql))
 			run_command("%s", text);
 		else
 			replicate_statement(group, text);

@@ -14,6 +14,7 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "pgtime.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -151,7 +152,8 @@ create_body(Form_pg_proc form)
 
 /* Creates or replaces it as the current role, which must own it, and then makes it ours. */
 void
-procedure_install(const MasterGroup *group, const char *signature, const char *definition)
+procedure_install(const MasterGroup *group, const char *signature, const char *definition,
+				  const char *search_path)
 {
 	Form_pg_proc form;
 	Oid routine;
@@ -183,8 +185,9 @@ procedure_install(const MasterGroup *group, const char *signature, const char *d
 		" prosqlbody = NULL, proconfig = NULL, prosecdef = false WHERE oid = $1",
 		"oo", routine, ClanguageId);
 	CommandCounterIncrement();
-	catalog_query("INSERT INTO repl.procedure_data VALUES ($1, $2) ON CONFLICT DO NOTHING", "ti",
-				  signature, group->queue.id);
+	catalog_query("INSERT INTO repl.procedure_data VALUES ($1, $2, $3)"
+				  " ON CONFLICT (signature) DO UPDATE SET search_path = $3",
+				  "tit", signature, group->queue.id, search_path);
 }
 
 /* Gives one, or with NULL all, its code back. */
@@ -217,7 +220,8 @@ change_procedure(FunctionCallInfo fcinfo, bool add)
 	char *name = text_argument(fcinfo, 1, "procedure");
 	char *signature = format_procedure_qualified(DatumGetObjectId(DirectFunctionCall1(
 		strchr(name, '(') ? regprocedurein : regprocin, CStringGetDatum(name))));
-	List *arguments = list_make2(signature, add ? procedure_definition(signature) : "");
+	List *arguments =
+		list_make3(signature, add ? procedure_definition(signature) : "", effective_search_path());
 	ListCell *cell;
 
 	if (!add && !catalog_row("SELECT FROM repl.procedure_data WHERE signature = $1 AND log = $2",
@@ -245,12 +249,12 @@ repl_remove_procedure(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Returns its group. */
+/* Pins its search path, and returns its group. */
 static char *
 enqueue_own_call(FunctionCallInfo fcinfo, Form_pg_proc form)
 {
 	char *signature = format_procedure_qualified(form->oid);
-	CatalogRow row = catalog_row("SELECT log, g.name FROM repl.procedure_data"
+	CatalogRow row = catalog_row("SELECT log, g.name, search_path FROM repl.procedure_data"
 								 " JOIN repl.master_group_data g USING (log) WHERE signature = $1",
 								 "t", signature);
 	Datum values[FUNC_MAX_ARGS];
@@ -263,6 +267,7 @@ enqueue_own_call(FunctionCallInfo fcinfo, Form_pg_proc form)
 				errmsg("%s is not a procedure of any master group", signature),
 				errhint("Use CREATE OR REPLACE on it, or repl.add_procedure()."));
 
+	settings_pin_saved(row_text(row, 2), pg_get_timezone_name(session_timezone));
 	if (is_muted(row_text(row, 1)))
 		return row_text(row, 1);
 
@@ -299,6 +304,7 @@ repl_replicated_call(PG_FUNCTION_ARGS)
 	LOCAL_FCINFO(call, FUNC_MAX_ARGS);
 	Invocation invocation = {call};
 	FmgrInfo body;
+	int level;
 
 	if (!OidIsValid(find_body(form)))
 		(void) procedure_definition(format_procedure_qualified(form->oid));
@@ -310,7 +316,9 @@ repl_replicated_call(PG_FUNCTION_ARGS)
 			PG_RETURN_NULL();
 		call->args[i] = fcinfo->args[i];
 	}
+	level = NewGUCNestLevel();
 	run_muted(enqueue_own_call(fcinfo, form), invoke, &invocation);
+	AtEOXact_GUC(true, level);
 	fcinfo->isnull = call->isnull;
 	return invocation.result;
 }

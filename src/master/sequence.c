@@ -41,24 +41,31 @@ sequences_of(const Member *member)
 }
 
 static int64
-query_number(const char *sql)
+query_number(Oid role, const char *sql)
 {
+	SavedIdentity saved = identity_assume(role);
 	int64 number;
 
+	settings_pin_search_path();
 	SPI_connect();
 	if (SPI_execute(sql, false, 1) != SPI_OK_SELECT || SPI_processed != 1)
 		elog(ERROR, "could not run \"%s\"", sql);
 	number =
 		DatumGetInt64(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &(bool){0}));
 	SPI_finish();
+	identity_restore(saved);
 	return number;
 }
 
+/* With a direction, the next in it that the sequence has not given. */
 static int64
-last_value(CatalogRow use)
+last_value(CatalogRow use, int direction)
 {
-	return query_number(
-		psprintf("SELECT last_value FROM %s", relation_sql_name(DatumGetObjectId(use[0].value))));
+	Oid sequence = DatumGetObjectId(use[0].value);
+
+	return query_number(relation_owner(sequence),
+						psprintf("SELECT last_value + is_called::int * %d FROM %s", direction,
+								 relation_sql_name(sequence)));
 }
 
 /* Our own statements are no news. */
@@ -96,6 +103,16 @@ sequence_form(CatalogRow use)
 	return (Form_pg_sequence) GETSTRUCT(SearchSysCacheCopy1(SEQRELID, use[0].value));
 }
 
+/* Its owner, or whoever may alter it, gives a sequence to a group; after that, anyone has it
+ * realigned. */
+static SavedIdentity
+assume_aligner(Oid sequence, Form_pg_sequence form)
+{
+	if (llabs(form->seqincrement) != MAX_MASTERS)
+		require_relation_owner(sequence);
+	return identity_assume(relation_owner(sequence));
+}
+
 /* It goes on past the column's values, and from "floor" if that is given. */
 static void
 align(const Member *member, CatalogRow use, const int64 *floor)
@@ -104,39 +121,58 @@ align(const Member *member, CatalogRow use, const int64 *floor)
 	char *name = relation_sql_name(sequence);
 	Form_pg_sequence form = sequence_form(use);
 	int direction = form->seqincrement > 0 ? 1 : -1;
+	SavedIdentity saved;
 	int64 next;
 
 	if (!use[3].isnull)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("sequence %s serves master group \"%s\" already", name, row_text(use, 3)),
 				errhint("Put the tables that share it in one group."));
+	if (form->seqcycle)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("sequence %s would cycle into other masters' values", name),
+				errhint("Make it NO CYCLE."));
 
 	/* This also stops others from drawing. */
+	saved = assume_aligner(sequence, form);
 	alter_sequence(name, psprintf("INCREMENT %d START %lld", direction * MAX_MASTERS,
 								  (long long) own_value(form->seqstart, direction, member->slot)));
-	next = query_number(psprintf(
-		"SELECT %s(last_value OPERATOR(pg_catalog.+) CASE WHEN is_called THEN %d ELSE 0 END, %s, %s)::pg_catalog.int8 FROM %s",
-		direction > 0 ? "greatest" : "least", direction,
-		floor ? psprintf("%lld", (long long) *floor) : "NULL",
-		DatumGetBool(use[2].value)
-			? psprintf(
-				  "(SELECT pg_catalog.%s(%s)::pg_catalog.int8 OPERATOR(pg_catalog.+) %d FROM %s)",
-				  direction > 0 ? "max" : "min", quote_identifier(row_text(use, 1)), direction,
-				  relation_sql_name(member->relid))
-			: "NULL",
-		name));
-	alter_sequence(name,
-				   psprintf("RESTART %lld", (long long) own_value(next, direction, member->slot)));
+	next = last_value(use, direction);
+	if (floor)
+		next = direction > 0 ? Max(next, *floor) : Min(next, *floor);
+	if (DatumGetBool(use[2].value))
+		next = query_number(relation_owner(member->relid),
+							psprintf("SELECT %s(%s)::int8 + %d, %lld) FROM %s",
+									 direction > 0 ? "greatest(max" : "least(min",
+									 quote_identifier(row_text(use, 1)), direction,
+									 (long long) next, relation_sql_name(member->relid)));
+	next = own_value(next, direction, member->slot);
+	if (next > form->seqmax || next < form->seqmin)
+		ereport(ERROR, errcode(ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED),
+				errmsg("sequence %s has no values left for this site", name),
+				errhint("Give it, and its column, a larger type."));
+	alter_sequence(name, psprintf("RESTART %lld", (long long) next));
+	identity_restore(saved);
 }
 
 static bool
 is_aligned(const Member *member, CatalogRow use)
 {
 	Form_pg_sequence form = sequence_form(use);
-	int64 value = last_value(use);
+	int64 value = last_value(use, 0);
 
-	return llabs(form->seqincrement) == MAX_MASTERS &&
+	return llabs(form->seqincrement) == MAX_MASTERS && !form->seqcycle &&
 		   value == own_value(value, form->seqincrement > 0 ? 1 : -1, member->slot);
+}
+
+static bool
+is_locked_by_us(Oid sequence)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, sequence);
+	return LockHeldByMe(&tag, RowExclusiveLock, false) ||
+		   LockHeldByMe(&tag, ShareRowExclusiveLock, false);
 }
 
 /* With "only_astray", those that give this site's values already are left alone. */
@@ -146,19 +182,14 @@ sequences_align(const Member *member, bool only_astray)
 	ListCell *cell;
 
 	foreach(cell, aligning ? NIL : sequences_of(member))
-	{
-		SavedIdentity saved = identity_assume(relation_owner(member->relid));
-
 		if (!only_astray || !is_aligned(member, lfirst(cell)))
 			align(member, lfirst(cell), NULL);
-		identity_restore(saved);
-	}
 }
 
-/* Those of one sequence's groups, or with InvalidOid of all.  Others' sequences are not to wait for
- * us. */
+/* Those that this transaction has locked, as setval() and ALTER SEQUENCE do.  Others' are not to
+ * wait for us. */
 void
-sequences_realign(Oid sequence)
+sequences_realign(void)
 {
 	Oid catalog = catalog_find_relation("member_data");
 	ListCell *cell;
@@ -166,13 +197,22 @@ sequences_realign(Oid sequence)
 	if (aligning || IsBinaryUpgrade || !OidIsValid(catalog) ||
 		!ConditionalLockRelationOid(catalog, AccessShareLock))
 		return;
-	foreach(cell,
-			catalog_query(
-				"SELECT m.id FROM repl.member_data m JOIN repl.master_group_data g USING (log)"
-				" WHERE m.active AND g.incarnation = repl.incarnation() AND ($1 = 0 OR EXISTS"
-				"  (SELECT FROM repl.sequence_use_data u WHERE u.tbl = m.tbl AND u.sequence = $1))",
-				"o", sequence))
-		sequences_align(member_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value)), true);
+	foreach(
+		cell,
+		catalog_query(
+			"SELECT u.sequence, u.name, u.is_integer, NULL::text, m.id"
+			" FROM repl.member_data m JOIN repl.master_group_data g USING (log)"
+			" JOIN repl.sequence_use_data u ON u.tbl = m.tbl WHERE m.active AND g.incarnation = repl.incarnation()",
+			""))
+	{
+		CatalogRow use = lfirst(cell);
+		Member *member = is_locked_by_us(DatumGetObjectId(use[0].value))
+							 ? member_by_id(DatumGetInt32(use[4].value))
+							 : NULL;
+
+		if (member && !is_aligned(member, use))
+			align(member, use, NULL);
+	}
 }
 
 static void
@@ -191,15 +231,17 @@ sequences_watch_setval(void)
 	object_access_hook = notice_setval;
 }
 
-/* An abort does not undo setval(), so then the next commit sees to it. */
+/* An abort does not undo setval(); repl.health then tells. */
 void
 sequences_at_xact(XactEvent event)
 {
-	if (event != XACT_EVENT_PRE_COMMIT || !setval_was_called || XactReadOnly)
-		return;
+	bool due = setval_was_called && !XactReadOnly;
+
 	setval_was_called = false;
+	if (!due || (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE))
+		return;
 	PushActiveSnapshot(GetTransactionSnapshot());
-	sequences_realign(InvalidOid);
+	sequences_realign();
 	PopActiveSnapshot();
 }
 
@@ -223,6 +265,6 @@ sequence_floors(const Member *member)
 	foreach(cell, sequences_of(member))
 		floors = list_concat(floors,
 							 list_make3(psprintf("%d", member->number), row_text(lfirst(cell), 1),
-										psprintf("%lld", (long long) last_value(lfirst(cell)))));
+										psprintf("%lld", (long long) last_value(lfirst(cell), 0))));
 	return floors;
 }

@@ -6,9 +6,10 @@
 
 #include "catalog/pg_type.h"
 #include "common/pg_prng.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -18,6 +19,7 @@
 #include "base/names.h"
 #include "base/site.h"
 #include "base/subtransaction.h"
+#include "defer/applier.h"
 #include "defer/inbound.h"
 #include "defer/push.h"
 #include "link/link.h"
@@ -117,14 +119,14 @@ align(const MasterGroup *group, const List *floors)
 	return "";
 }
 
-/* Given its signature, and its definition or, to remove it, nothing. */
+/* Given its signature, its definition or to remove it nothing, and its search path. */
 static char *
 install_procedure(const MasterGroup *group, const List *arguments)
 {
 	if (*(char *) lsecond(arguments) == '\0')
 		procedures_release(group, linitial(arguments));
 	else
-		procedure_install(group, linitial(arguments), lsecond(arguments));
+		procedure_install(group, linitial(arguments), lsecond(arguments), lthird(arguments));
 	return "";
 }
 
@@ -154,27 +156,41 @@ hold(const MasterGroup *group, const List *arguments)
 	return "";
 }
 
+static void
+lock_all(void *relids)
+{
+	int level = NewGUCNestLevel();
+	ListCell *cell;
+
+	foreach(cell, (List *) relids)
+	{
+		LockRelationOid(lfirst_oid(cell), ExclusiveLock);
+		setting_pin("lock_timeout", psprintf("%d", Max(DeadlockTimeout / 2, 1)));
+	}
+	AtEOXact_GUC(false, level);
+}
+
 /*
- * Given the tables' numbers, keeps their writers out.  These take them in any order, so we wait
- * for one only while we hold no other.
+ * Given the tables' numbers, keeps their writers out.  These take them in any order, so while we
+ * hold one we give up before their deadlock check would, and start again with the next.
  */
 static char *
 lock(const MasterGroup *group, const List *numbers)
 {
 	List *relids = NIL;
-	Oid busy;
+	ErrorData *error;
 	ListCell *cell;
 
 	foreach(cell, numbers)
 		relids = list_concat(
 			relids, partition_tree(member_argument(group, lfirst(cell))->relid, AccessShareLock));
-	for (Oid awaited = relids ? linitial_oid(relids) : InvalidOid; OidIsValid(awaited);
-		 awaited = busy)
+	while ((error = try_step(lock_all, relids)) != NULL)
 	{
-		CHECK_FOR_INTERRUPTS();
-		LockRelationOid(awaited, ExclusiveLock);
-		busy = try_lock_relations(relids, ExclusiveLock);
-		UnlockRelationOid(awaited, ExclusiveLock);
+		Oid first = linitial_oid(relids);
+
+		if (list_length(relids) == 1 || !error_is_contention(error))
+			ReThrowError(error);
+		relids = lappend_oid(list_delete_first(relids), first);
 	}
 	return "";
 }
@@ -319,7 +335,7 @@ static const StepDefinition steps[] = {
 	[STEP_LIST_MISSING] = {"list missing", 0, false, list_missing},
 	[STEP_CREATE] = {"create", 0, false, create},
 	[STEP_ALIGN] = {"align", 0, true, align},
-	[STEP_PROCEDURE] = {"procedure", 2, true, install_procedure},
+	[STEP_PROCEDURE] = {"procedure", 3, true, install_procedure},
 	[STEP_HOLD] = {"hold", 2, true, hold},
 	[STEP_LOCK] = {"lock", 0, true, lock},
 	[STEP_RESTART] = {"restart", 0, true, restart},
