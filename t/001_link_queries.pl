@@ -9,7 +9,7 @@ use lib "$FindBin::RealBin/lib";
 use ReplTest;
 use Test::More;
 
-my ($hq, $branch) = two_sites(conf => ['max_prepared_transactions = 2']);
+my ($hq, $branch) = two_sites();
 $hq->sql(
     'CREATE TABLE t (id int PRIMARY KEY, note text, u int UNIQUE DEFERRABLE INITIALLY DEFERRED)');
 $branch->sql('CREATE TABLE here (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)');
@@ -37,7 +37,7 @@ for my $case (
     [ 'bytea',           q{'SELECT $1::bytea', '\x00ff'::bytea) r (a bytea)},            '\x00ff' ],
     [ 'convertible type', q{'SELECT 1::int2, 1.239') r (a bigint, b numeric(4, 2))},     '1|1.24' ],
     [ 'comment and semicolon', qq{' select 1 -- one\r\n;') r (a int)},                   '1' ],
-    [ 'utility statement',     q{'SHOW max_prepared_transactions') r (a text)},          '2' ]
+    [ 'utility statement',     q{'SHOW max_prepared_transactions') r (a text)},          '40' ]
   )
 {
     $branch->gives("SELECT * FROM repl.query('hq', $case->[1]", $case->[2], $case->[0]);

@@ -9,7 +9,7 @@ use lib "$FindBin::RealBin/lib";
 use ReplTest;
 use Test::More;
 
-my ($hq, $branch) = two_sites(conf => ['max_prepared_transactions = 5']);
+my ($hq, $branch) = two_sites();
 $hq->sql(q{CREATE TABLE t (id int PRIMARY KEY, n int); SELECT repl.create_log('t')});
 
 # Written while the log has no reader, and committed after the first has come.

@@ -13,7 +13,7 @@ use Test::More;
 
 my $seed = seed();
 my ($hq, $branch) =
-  two_sites(conf => [ 'max_prepared_transactions = 5', 'maintenance_work_mem = 1MB' ]);
+  two_sites(conf => ['maintenance_work_mem = 1MB']);
 
 # The triggers change a row again, before and after the capture trigger's turn.
 $hq->sql(

@@ -12,7 +12,7 @@ use ReplJobs;
 use ReplTest;
 use Test::More;
 
-my $admin = server('main', bare => 1, conf => [ $PRELOAD, 'max_prepared_transactions = 2' ]);
+my $admin = server('main', bare => 1, conf => [$PRELOAD]);
 my $db    = add_marks(install(database($admin, 'shop')));
 my $ann   = add_user($db, 'ann');
 $ann->sql(

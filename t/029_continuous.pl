@@ -10,8 +10,7 @@ use ReplJobs;
 use ReplTest;
 use Test::More;
 
-my $hq =
-  server('hq', conf => [ $PRELOAD, 'max_prepared_transactions = 2', 'synchronous_commit = local' ]);
+my $hq     = server('hq', conf => [ $PRELOAD, 'synchronous_commit = local' ]);
 my $plain  = server('plain');
 my $branch = scheduler('branch', 'repl.job_queue_processes = 2');
 link_to($branch, 'hq',    $hq);

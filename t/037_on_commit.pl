@@ -15,7 +15,7 @@ my $seed  = seed();
 my $admin = server(
     'hq',
     bare => 1,
-    conf => [ 'max_prepared_transactions = 10', 'wal_level = logical', 'log_statement = none' ]
+    conf => [ 'wal_level = logical', 'log_statement = none' ]
 );
 my $hq = install(database($admin, 'shop'));
 $hq->sql(

@@ -16,8 +16,7 @@ use Time::HiRes qw(sleep);
 
 seed();
 my @sites = server_sites([qw(hq east west)],
-    conf =>
-      [ 'statement_timeout = 60s', 'max_prepared_transactions = 2', 'maintenance_work_mem = 1MB' ]);
+    conf => [ 'statement_timeout = 60s', 'maintenance_work_mem = 1MB' ]);
 my $hq = $sites[0];
 
 sub others ($site) {

@@ -61,6 +61,7 @@ sub server ($name, %options) {
         join "\n",
         'shared_buffers = 32MB',
         'max_connections = 40',
+        'max_prepared_transactions = 40',
         'client_min_messages = warning',
         'timezone = UTC',
         'restart_after_crash = on',
