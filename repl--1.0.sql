@@ -96,6 +96,45 @@ WHERE w.fdwname = 'repl'
   AND (repl.may_monitor(s.srvowner) OR has_server_privilege(s.oid, 'USAGE'));
 
 --
+-- Two-phase commit
+--
+
+-- Where this site may have left transactions prepared.  See decision.c for these two, which are
+-- written by column number and not dumped.
+CREATE TABLE repl.partner_data (
+    link text NOT NULL,
+    role oid NOT NULL,
+    address text NOT NULL,
+    incarnation text NOT NULL,
+    since timestamptz NOT NULL
+);
+ALTER TABLE repl.partner_data REPLICA IDENTITY FULL;
+
+-- The prepared transactions that are to commit.
+CREATE TABLE repl.decision_data (
+    LIKE repl.partner_data,
+    gid text PRIMARY KEY,
+    error text
+);
+
+CREATE VIEW repl.prepared_data AS
+SELECT gid, substring(gid FROM '^(?:[^:]*:){4}(.*)$') AS coordinator, r.oid AS role, prepared
+FROM pg_prepared_xacts LEFT JOIN pg_roles r ON rolname = owner
+WHERE database = current_database() AND gid LIKE 'repl:%';
+
+CREATE FUNCTION repl.resolve_in_doubt(gid text, commit bool) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_resolve_in_doubt';
+
+CREATE VIEW repl.in_doubt_transactions WITH (security_barrier) AS
+SELECT gid, coordinator, link, decision, role::regrole AS owner, since, error
+FROM (SELECT gid, repl.site_name() AS coordinator, link, 'commit' AS decision, role, since, error
+      FROM repl.decision_data WHERE error IS NOT NULL AND incarnation = repl.incarnation()
+      UNION ALL
+      SELECT gid, coordinator, NULL, NULL, role, prepared, NULL FROM repl.prepared_data) t
+WHERE repl.may_monitor(role)
+   OR has_function_privilege('repl.resolve_in_doubt(text, bool)'::regprocedure, 'EXECUTE');
+
+--
 -- Logs
 --
 
@@ -1109,6 +1148,13 @@ SELECT 'error', 'error queue', format('transactions of site %s are parked: %s', 
        'See repl.deferred_errors, remove the cause, then run: SELECT repl.retry_error();'
 FROM repl.visible_error_data GROUP BY origin
 UNION ALL
+SELECT 'error', 'transaction ' || gid,
+       CASE WHEN link IS NULL THEN format('it is prepared and holds its locks, but site %s has not said how it ends', coordinator)
+            ELSE format('it has committed here, but link %s cannot be told: %s', link, error) END,
+       format('Bring that site back or, if it is gone for good, run: SELECT repl.resolve_in_doubt(%L, %s);',
+              gid, CASE WHEN link IS NULL THEN 'commit => ...' ELSE 'true' END)
+FROM repl.in_doubt_transactions WHERE since < now() - interval '10 seconds'
+UNION ALL
 SELECT 'warning', 'master group ' || name, 'the group is suspended, and takes no writes',
        format('At site %s, run: SELECT repl.resume(%L);', definition_site, quote_ident(name))
 FROM repl.master_groups WHERE status = 'suspended'
@@ -1228,7 +1274,7 @@ FROM (VALUES
                     retry_error, delete_error, purge_conflicts, create_master_group,
                     drop_master_group, add_table, remove_table, add_procedure, remove_procedure, add_object,
                     add_master, remove_master, move_definition_site, replicate_ddl, suspend,
-                    resume, resync, add_resolution, drop_resolution, administer}')
+                    resume, resync, add_resolution, drop_resolution, administer, resolve_in_doubt}')
      ) l (level, names)
      JOIN pg_proc p ON p.proname = ANY (l.names) AND p.pronamespace = 'repl'::regnamespace;
 
@@ -1259,7 +1305,8 @@ GRANT SELECT ON repl.links, repl.logs, repl.log_readers, repl.mviews, repl.refre
                 repl.jobs, repl.job_runs, repl.refresh_groups, repl.refresh_progress, repl.health,
                 repl.destinations, repl.deferred_transactions, repl.deferred_calls,
                 repl.deferred_errors, repl.deferred_error_calls, repl.conflicts, repl.resolutions,
-                repl.master_groups, repl.masters, repl.access_levels TO PUBLIC;
+                repl.master_groups, repl.masters, repl.in_doubt_transactions,
+                repl.access_levels TO PUBLIC;
 
 --
 -- Comments
@@ -1276,6 +1323,7 @@ COMMENT ON FUNCTION repl.close_link IS 'close this session''s connections of a l
 COMMENT ON FUNCTION repl.set_link_user IS 'store the caller''s own credentials for a link';
 COMMENT ON FUNCTION repl.query(text, text) IS 'return the rows of a remote query';
 COMMENT ON FUNCTION repl.exec(text, text) IS 'run a remote statement in the caller''s transaction';
+COMMENT ON FUNCTION repl.resolve_in_doubt IS 'end a prepared transaction whose other site is gone for good';
 COMMENT ON FUNCTION repl.create_log IS 'record a table''s changes for fast refresh';
 COMMENT ON FUNCTION repl.drop_log IS 'stop recording a table''s changes';
 COMMENT ON FUNCTION repl.purge_log IS 'remove the changes that every reader has';
@@ -1337,6 +1385,7 @@ COMMENT ON VIEW repl.refresh_groups IS 'views that are refreshed together';
 COMMENT ON VIEW repl.refresh_progress IS 'the refreshes that are running';
 COMMENT ON VIEW repl.health IS 'what needs attention; empty when all is well';
 COMMENT ON VIEW repl.links IS 'database links';
+COMMENT ON VIEW repl.in_doubt_transactions IS 'distributed transactions that wait for another site';
 COMMENT ON VIEW repl.logs IS 'materialized view logs';
 COMMENT ON VIEW repl.log_readers IS 'the views for which logs keep changes';
 COMMENT ON VIEW repl.mviews IS 'materialized views';

@@ -15,6 +15,7 @@
 #include "job/job.h"
 #include "job/queue.h"
 #include "link/link.h"
+#include "link/recovery.h"
 #include "log/buffer.h"
 #include "log/capture.h"
 #include "log/definition.h"
@@ -66,6 +67,7 @@ repl_follow_ddl(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("repl.follow_ddl() must be fired by an event trigger"));
 	events = ddl_events((EventTriggerData *) fcinfo->context);
+	recovery_follow_ddl(events);
 	logs_follow_ddl(events);
 	destinations_follow_ddl(events);
 	mviews_follow_ddl(events);
@@ -104,7 +106,12 @@ _PG_init(void)
 	DefineCustomBoolVariable("repl.allow_local_ddl",
 							 "Allows DDL that changes a replicated table at this site only.", NULL,
 							 &allow_local_ddl, false, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("repl.distributed_lock_timeout",
+							"Sets how long a remote statement may wait for a lock; 0 for no limit.",
+							NULL, &distributed_lock_timeout, distributed_lock_timeout, 0,
+							PG_INT32_MAX / 2, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
+	request_recovery = settler_request;
 	receive_before_commit = refresh_commit_views;
 	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();

@@ -35,10 +35,12 @@
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #define only_summarizing(update_indexes) ((update_indexes) == TU_Summarizing)
+#define table_status_relid(status) ((status)->id)
 #else
 typedef bool TU_UpdateIndexes;
 #define TU_None false
 #define only_summarizing(update_indexes) false
+#define table_status_relid(status) ((status)->t_id)
 #define object_ownercheck(class, object, role)                                                     \
 	((class) == RelationRelationId ? pg_class_ownercheck(object, role)                             \
 								   : pg_foreign_server_ownercheck(object, role))

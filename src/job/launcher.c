@@ -23,14 +23,14 @@
 #define HEAD_START (100 * INT64CONST(1000))
 #define SLOT_RETRY (250 * INT64CONST(1000))
 #define RESTART_SECONDS 1
-#define ANY_ROLE (QUEUE_CONTINUOUS + 1)
+#define ANY_ROLE (QUEUE_RECOVERY + 1)
 
 PGDLLEXPORT void repl_launcher_main(Datum unused);
 
 /* For each of scheduler->workers, until its process has attached. */
 static BackgroundWorkerHandle **handles;
 
-static BackgroundWorker
+BackgroundWorker
 describe_worker(const char *name, const char *function)
 {
 	BackgroundWorker worker = {.bgw_flags =
@@ -88,7 +88,10 @@ survey_databases(bool all)
 			unknown = lappend_oid(unknown, lfirst_oid(cell));
 	LWLockRelease(scheduler->lock);
 	foreach(cell, unknown)
+	{
 		queue_request_survey(lfirst_oid(cell), GetCurrentTimestamp());
+		queue_announce((QueueKey){lfirst_oid(cell), QUEUE_RECOVERY}, GetCurrentTimestamp());
+	}
 	CommitTransactionCommand();
 }
 
@@ -110,7 +113,8 @@ reap_unstarted_workers(void)
 static bool
 start_worker(QueueKey key)
 {
-	BackgroundWorker worker = describe_worker("repl job worker", "repl_worker_main");
+	BackgroundWorker worker = describe_worker(
+		key.queue == QUEUE_RECOVERY ? SETTLER_NAME : "repl job worker", "repl_worker_main");
 	int number = 0;
 
 	while (number < max_worker_processes && scheduler->workers[number].state != WORKER_NONE)
@@ -134,6 +138,7 @@ earliest_unserved(bool with_room)
 {
 	bool room[] = {[QUEUE_MANAGED] = has_room_for(QUEUE_MANAGED, NULL),
 				   [QUEUE_CONTINUOUS] = has_room_for(QUEUE_CONTINUOUS, NULL),
+				   [QUEUE_RECOVERY] = has_room_for(QUEUE_RECOVERY, NULL),
 				   [ANY_ROLE] = has_room_for(ANY_ROLE, NULL)};
 	Queue *earliest = NULL;
 

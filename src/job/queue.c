@@ -23,6 +23,9 @@
 /* How overdue a queue without a worker must be for repl.health to tell. */
 #define NOTABLE_DELAY_MILLISECONDS 3000
 
+/* These are besides repl.job_queue_processes. */
+#define MAX_SETTLERS 2
+
 PG_FUNCTION_INFO_V1(repl_announce_job);
 PG_FUNCTION_INFO_V1(repl_scheduler_state);
 
@@ -125,6 +128,7 @@ has_room_for(Oid queue, const WorkerSlot *leaving)
 	int workers = 0;
 	int refreshing = 0;
 	int scheduled = 0;
+	int settling = 0;
 
 	for (int i = 0; i < max_worker_processes; i++)
 	{
@@ -132,10 +136,17 @@ has_room_for(Oid queue, const WorkerSlot *leaving)
 
 		if (worker->state == WORKER_NONE || worker == leaving)
 			continue;
+		if (worker->key.queue == QUEUE_RECOVERY)
+		{
+			settling++;
+			continue;
+		}
 		workers++;
 		refreshing += !queue_is_of_role(worker->key.queue);
 		scheduled += worker->key.queue == QUEUE_MANAGED;
 	}
+	if (queue == QUEUE_RECOVERY)
+		return settling < MAX_SETTLERS;
 	for (int i = 0; queue == QUEUE_MANAGED && spare == 1 && i < scheduler->nqueues; i++)
 		spare += scheduler->queues[i].key.queue == QUEUE_CONTINUOUS &&
 				 scheduler->queues[i].due != DT_NOEND;
@@ -295,8 +306,9 @@ repl_scheduler_state(PG_FUNCTION_ARGS)
 		LWLockAcquire(scheduler->lock, LW_SHARED);
 		if (scheduler->out_of_slots)
 			state = "out of slots";
-		else if (scheduler->waiting.due <
-				 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -NOTABLE_DELAY_MILLISECONDS))
+		else if (scheduler->waiting.key.queue != QUEUE_RECOVERY &&
+				 scheduler->waiting.due < TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
+																	  -NOTABLE_DELAY_MILLISECONDS))
 			state = "busy";
 		LWLockRelease(scheduler->lock);
 	}

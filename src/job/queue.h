@@ -10,6 +10,7 @@
 #define REPL_JOB_QUEUE_H
 
 #include "access/xact.h"
+#include "postmaster/bgworker.h"
 #include "storage/latch.h"
 
 #include "base/shmem.h"
@@ -17,6 +18,9 @@
 /* Besides one for each role with jobs of its own.  Their workers are superusers. */
 #define QUEUE_MANAGED ((Oid) 0)
 #define QUEUE_CONTINUOUS ((Oid) 1)
+#define QUEUE_RECOVERY ((Oid) 2) /* has no jobs; see settler.c */
+
+#define SETTLER_NAME "repl recovery worker"
 
 #define MAX_QUEUES 8192
 #define MAX_CLOSED_DATABASES 32
@@ -80,7 +84,7 @@ queue_keys_equal(QueueKey a, QueueKey b)
 static inline bool
 queue_is_of_role(Oid queue)
 {
-	return queue != QUEUE_MANAGED && queue != QUEUE_CONTINUOUS;
+	return queue > QUEUE_RECOVERY;
 }
 
 /* The caller holds the lock. */
@@ -100,7 +104,14 @@ extern void check_for_reload(void);
 extern void wait_until(TimestampTz time);
 
 /* launcher.c */
+extern BackgroundWorker describe_worker(const char *name, const char *function);
 extern void launcher_register(void);
+
+/* settler.c */
+extern TimestampTz (*settler_extra_work)(void);
+
+extern void settler_request(TimestampTz due);
+extern TimestampTz settler_work(void);
 
 /* utility.c */
 extern void utility_hook_install(void);

@@ -254,7 +254,9 @@ look_at_queue(void)
 		(void) attempt(record_casualty, &casualty);
 	if (survey && attempt(survey_database, NULL))
 		proc_exit(1);
-	if (attempt(look_at_jobs, &look))
+	if (key.queue == QUEUE_RECOVERY)
+		look.due = settler_work();
+	else if (attempt(look_at_jobs, &look))
 		proc_exit(1);
 	publish(&look, version);
 	return look;
@@ -325,10 +327,11 @@ should_leave(TimestampTz last_busy, TimestampTz *due)
 	queue = queue_find(key);
 	*due = queue ? queue->due : DT_NOEND;
 	for (int i = 0; i < max_worker_processes; i++)
-		workers += scheduler->workers[i].state != WORKER_NONE;
+		workers += scheduler->workers[i].state != WORKER_NONE &&
+				   scheduler->workers[i].key.queue != QUEUE_RECOVERY;
 	make_way = should_make_way(*due, now);
 	leaving_in_good_order =
-		workers > job_queue_processes ||
+		(workers > job_queue_processes && key.queue != QUEUE_RECOVERY) ||
 		(queue_is_of_role(key.queue) && now > MyStartTimestamp + SESSION_LIFE) || make_way ||
 		(now >= last_busy + LINGER &&
 		 (*due > now + RETRY_DELAY || (*due > now && queue_free_worker(key) != slot)));
@@ -432,7 +435,7 @@ repl_worker_main(Datum number)
 											  queue_is_of_role(key.queue) ? key.queue : InvalidOid,
 											  BGWORKER_BYPASS_ROLELOGINCHECK);
 	connected = true;
-	pgstat_report_appname("repl job");
+	pgstat_report_appname(key.queue == QUEUE_RECOVERY ? "repl recovery" : "repl job");
 
 	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
 	slot->latch = MyLatch;

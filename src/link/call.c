@@ -86,12 +86,21 @@ send_call(FunctionCallInfo fcinfo, bool allow_several)
 		check_statement(name, lfirst_node(RawStmt, cell)->stmt);
 	if (PG_NARGS() > FIRST_PARAMETER)
 		read_parameters(fcinfo, &parameters);
-	link = link_open(name, NULL);
+	link = link_get(name);
+	link_enter(link);
 	link_send(link, sql,
 			  allow_several && list_length(statements) > 1 && parameters.count == 0 ? NULL
 																					: &parameters);
 	(void) PQsetSingleRowMode(link->conn);
 	return link;
+}
+
+static bool
+is_write_tag(const char *tag)
+{
+	static const char *const writes[] = {"insert", "update", "delete", "merge", NULL};
+
+	return find_keyword(pnstrdup(tag, strcspn(tag, " ")), writes) >= 0;
 }
 
 Datum
@@ -101,12 +110,15 @@ repl_exec(PG_FUNCTION_ARGS)
 	PGresult *result;
 	int64 rows = 0;
 
-	link->executed = true;
+	link->use.executed = true;
 	while ((result = link_receive(link)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (PQresultStatus(result) != PGRES_SINGLE_TUPLE)
-			rows = strtoi64(PQcmdTuples(result), NULL, 10);
+		if (PQresultStatus(result) == PGRES_SINGLE_TUPLE)
+			continue;
+		rows = strtoi64(PQcmdTuples(result), NULL, 10);
+		if (rows > 0 && is_write_tag(PQcmdStatus(result)))
+			link_note_write(link);
 	}
 	PG_RETURN_INT64(rows);
 }

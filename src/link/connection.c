@@ -107,24 +107,36 @@ link_get(const char *name)
 	return link_get_lane(name, 0);
 }
 
+static Link *
+usable_lane(const ForeignServer *server, Oid role, int lane)
+{
+	Link *link;
+
+	if (foreign_server_aclcheck(server->serverid, role, ACL_USAGE) != ACLCHECK_OK)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for link \"%s\"", server->servername),
+				errhint("Its owner can make it public, or GRANT USAGE ON FOREIGN SERVER %s.",
+						quote_identifier(server->servername)));
+	link = find_lane(server->serverid, role, lane);
+	if (link == NULL)
+		link = add_link(server->serverid, role, lane);
+	namestrcpy(&link->name, server->servername);
+	return link;
+}
+
+/* The same for any role. */
+Link *
+link_get_as(Oid server, Oid role)
+{
+	AcceptInvalidationMessages();
+	return usable_lane(GetForeignServer(server), role, 0);
+}
+
 Link *
 link_get_lane(const char *name, int lane)
 {
-	ForeignServer *server;
-	Link *link;
-
 	AcceptInvalidationMessages();
-	server = link_lookup(name);
-	if (foreign_server_aclcheck(server->serverid, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied for link \"%s\"", name),
-				errhint("Its owner can make it public, or GRANT USAGE ON FOREIGN SERVER %s.",
-						quote_identifier(name)));
-	link = find_lane(server->serverid, GetUserId(), lane);
-	if (link == NULL)
-		link = add_link(server->serverid, GetUserId(), lane);
-	namestrcpy(&link->name, name);
-	return link;
+	return usable_lane(link_lookup(name), GetUserId(), lane);
 }
 
 static List *
@@ -241,12 +253,16 @@ void
 link_connect(Link *link, int patience)
 {
 	List *options;
+	const char *settings;
 	bool needs_password;
 
 	link->outdated = false;
 	link_require_password(link);
 	options = connection_options(link);
 	needs_password = password_is_required(link, options);
+	settings = option_value(options, "options");
+	link->has_own_lock_timeout = settings && strstr(settings, "lock_timeout");
+	link->partner_since = 0;
 	link->timeout =
 		1000 * (int) Min(Max(strtol(option_value(options, "connect_timeout"), NULL, 10), 0),
 						 PG_INT32_MAX / 1000);
@@ -276,6 +292,7 @@ link_disconnect(Link *link)
 	link->lost |= link->depth > 0;
 	link->busy = false;
 	link->polling = false;
+	link->posted = false;
 	link->deadline = NO_DEADLINE;
 }
 

@@ -91,20 +91,26 @@ result_field(const PGresult *result, int field)
 	return value ? pstrdup(value) : NULL;
 }
 
+int
+link_result_code(const PGresult *result)
+{
+	const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+	return state && strlen(state) == 5
+			   ? MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4])
+			   : ERRCODE_CONNECTION_EXCEPTION;
+}
+
 /* Repeats a remote message here, with its SQLSTATE. */
 static void
 report_remote(int level, const Link *link, const PGresult *result)
 {
-	char *state = result_field(result, PG_DIAG_SQLSTATE);
 	char *message = result_field(result, PG_DIAG_MESSAGE_PRIMARY);
 	char *detail = result_field(result, PG_DIAG_MESSAGE_DETAIL);
 	char *hint = result_field(result, PG_DIAG_MESSAGE_HINT);
 	char *context = result_field(result, PG_DIAG_CONTEXT);
-	int code = ERRCODE_CONNECTION_EXCEPTION;
 
-	if (state && strlen(state) == 5)
-		code = MAKE_SQLSTATE(state[0], state[1], state[2], state[3], state[4]);
-	ereport(level, errcode(code),
+	ereport(level, errcode(link_result_code(result)),
 			errmsg("link \"%s\": %s", NameStr(link->name),
 				   message ? message : pchomp(PQresultErrorMessage(result))),
 			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
@@ -221,6 +227,7 @@ link_send(Link *link, const char *sql, const LinkParameters *parameters)
 {
 	bool sent;
 
+	link_settle(link);
 	if (parameters)
 		sent = PQsendQueryParams(link->conn, sql, parameters->count, parameters->types,
 								 parameters->values, parameters->lengths, parameters->formats,
@@ -230,6 +237,35 @@ link_send(Link *link, const char *sql, const LinkParameters *parameters)
 		sent = link_try_send(link, sql);
 	if (!sent)
 		link_report_failure(link);
+}
+
+/*
+ * Leaves what was just sent to run.  Whoever needs the connection next puts its last result
+ * into "mailbox", whose owner frees that, and takes the mailbox away before it goes itself.
+ */
+void
+link_post(Link *link, PGresult **mailbox)
+{
+	link->posted = true;
+	link->mailbox = mailbox;
+}
+
+/* Waits for a posted statement, if there is one. */
+void
+link_settle(Link *link)
+{
+	if (!link->posted)
+		return;
+	if (!link_try_drain(link))
+		link_report_failure(link);
+	link->posted = false;
+	link_check_result(link);
+	if (link->mailbox)
+	{
+		*link->mailbox = link->result;
+		link->result = NULL;
+	}
+	link->mailbox = NULL;
 }
 
 /* The next result, valid until another arrives; NULL after the last. */

@@ -2,8 +2,8 @@
  * link.h
  *		A session's connection for one link and one local role.
  *
- * connection.c owns the connections, exchange.c talks over them, and
- * transaction.c ties the remote transaction to ours.  Every wait can be
+ * connection.c owns the connections, exchange.c talks over them, transaction.c
+ * ties the remote transaction to ours, and commit.c ends it.  Every wait can be
  * interrupted, and transaction abort cleans up after any error.
  */
 #ifndef REPL_LINK_H
@@ -15,6 +15,16 @@
 #include "pgtime.h"
 
 #define NO_DEADLINE 0
+
+/* What a remote transaction has been used for. */
+typedef struct LinkUse
+{
+	bool by_us;	   /* refreshing or administering, which needs no two-phase commit */
+	bool by_user;  /* statements that may have written */
+	bool executed; /* repl.exec() is among them */
+	bool wrote;	   /* they are known to have */
+	int cursors;   /* that are open */
+} LinkUse;
 
 typedef struct Link
 {
@@ -37,10 +47,19 @@ typedef struct Link
 	int first_level;		/* our outermost subtransaction with work in the remote one */
 	const char *date_style; /* as the remote transaction has them; NULL if unknown */
 	const pg_tz *time_zone;
-	bool executed;	/* repl.exec() has run in the remote transaction */
-	bool lost;		/* the remote transaction died under ours */
-	bool borrowed;	/* see link_borrow_snapshot */
-	List *epilogue; /* see link_after_commit */
+	int lock_timeout;		   /* ms; 0 for the remote side's own, -1 if unknown */
+	bool has_own_lock_timeout; /* among its options */
+	LinkUse use;
+	TimestampTz idle_since;
+	uint64 rollbacks; /* rises whenever remote cursors may have gone */
+	List *closings;	  /* statements that go with the next */
+	bool posted;	  /* see link_post */
+	PGresult **mailbox;
+	char *gid;				   /* once the remote transaction has been told to prepare */
+	TimestampTz partner_since; /* see decision.c */
+	bool lost;				   /* the remote transaction died under ours */
+	bool borrowed;			   /* see link_borrow_snapshot */
+	List *epilogue;			   /* see link_after_commit */
 } Link;
 
 typedef struct LinkParameters
@@ -59,6 +78,7 @@ extern List *all_links;
 
 extern Link *link_known(Oid server, Oid role);
 extern Link *link_get(const char *name);
+extern Link *link_get_as(Oid server, Oid role);
 extern Link *link_get_lane(const char *name, int lane);
 extern void link_require_password(Link *link);
 extern void link_connect(Link *link, int patience);
@@ -68,6 +88,8 @@ extern void link_disconnect(Link *link);
 extern bool link_wait(Link *link, int socket_events);
 extern void link_start_deadline(Link *link, int milliseconds);
 extern void link_send(Link *link, const char *sql, const LinkParameters *parameters);
+extern void link_post(Link *link, PGresult **mailbox);
+extern void link_settle(Link *link);
 extern PGresult *link_receive(Link *link);
 extern PGresult *link_finish(Link *link);
 extern PGresult *link_run(Link *link, const char *sql);
@@ -77,6 +99,7 @@ extern bool link_try_send(Link *link, const char *sql);
 extern bool link_try_flush(Link *link);
 extern bool link_try_next_result(Link *link, PGresult **result);
 extern bool link_try_drain(Link *link);
+extern int link_result_code(const PGresult *result);
 extern void link_report_result(Link *link);
 extern void link_check_result(Link *link);
 extern void link_report_failure(Link *link) __attribute__((noreturn));
@@ -98,12 +121,24 @@ extern bool link_poll_has_ended(Link *link);
 extern void link_poll_cancel(Link *link);
 
 /* transaction.c */
+extern int distributed_lock_timeout;
+
 extern Link *link_open(const char *name, const char *greeting);
+extern void link_enter(Link *link);
+extern void link_submit(Link *link, const char *sql);
+extern void link_note_write(Link *link);
+extern void link_close_cursor(Link *link, const char *name);
 extern void link_check_global_name(Link *link);
 extern void link_borrow_snapshot(Link *link);
 extern void link_return_snapshot(Link *link);
 extern void link_after_commit(Link *link, const char *sql);
+extern void link_require_transaction(const Link *link);
 extern void links_at_xact(XactEvent event);
 extern void links_at_subxact(SubXactEvent event);
+
+/* commit.c */
+extern void links_before_commit(void);
+extern void links_before_prepare(void);
+extern void links_after_commit(void);
 
 #endif

@@ -8,16 +8,26 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "common/pg_prng.h"
 #include "lib/stringinfo.h"
+#include "link/recovery.h"
 #include "miscadmin.h"
+#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "base/identity.h"
 #include "link/link.h"
+#include "link/stake.h"
 
 /* How long an abort waits for the peer before it drops the connection. */
 #define CLEANUP_MILLISECONDS 1000
+
+/* A connection that has worked so lately is not tried out before a statement. */
+#define FRESH_MILLISECONDS 1000
+
+int distributed_lock_timeout = 20000;
 
 typedef struct Epilogue
 {
@@ -35,53 +45,104 @@ isolation_level(const Link *link)
 	return IsolationUsesXactSnapshot() || link->borrowed ? "REPEATABLE READ" : "READ COMMITTED";
 }
 
-/* Sends "prologue", what brings the remote side to our nesting level and settings, and "greeting".
- */
+/* Outside a transaction, the remote side has told us some of its own settings. */
+static void
+append_setting(StringInfo sql, const Link *link, bool is_idle, const char *name, const char *value)
+{
+	const char *present = is_idle ? PQparameterStatus(link->conn, name) : NULL;
+
+	if (present == NULL || strcmp(present, value) != 0)
+		appendStringInfo(sql, "SET LOCAL %s = %s;", name, quote_literal_cstr(value));
+}
+
+/* Two sides of a deadlock should not both give up, so the limit varies. */
+static void
+append_lock_timeout(StringInfo sql, Link *link, bool for_user)
+{
+	int limit = for_user && !link->has_own_lock_timeout ? distributed_lock_timeout : 0;
+	bool is_ours = for_user && LockTimeout > 0 && (limit == 0 || LockTimeout < limit);
+
+	if (is_ours)
+		limit = LockTimeout;
+	if (limit == link->lock_timeout)
+		return;
+	link->lock_timeout = limit;
+	if (!is_ours)
+		limit += (int) pg_prng_uint64_range(&pg_global_prng_state, 0, limit / 10);
+	if (limit == 0)
+		appendStringInfoString(sql, "SET LOCAL lock_timeout TO DEFAULT;");
+	else
+		appendStringInfo(sql, "SET LOCAL lock_timeout = %d;", limit);
+}
+
+/* Appends what brings the remote side to our nesting level and settings, and takes it as done. */
+static void
+append_catch_up(StringInfo sql, Link *link, bool for_user)
+{
+	bool is_idle = link->depth == 0 && sql->len == 0;
+	ListCell *cell;
+
+	if (link->depth == 0)
+	{
+		appendStringInfo(sql,
+						 "START TRANSACTION ISOLATION LEVEL %s %s;"
+						 " SET LOCAL extra_float_digits = 3; SET LOCAL array_nulls = on;",
+						 isolation_level(link),
+						 XactReadOnly && !RecoveryInProgress() ? "READ ONLY" : "");
+		append_setting(sql, link, is_idle, "IntervalStyle", "postgres");
+		link->depth = 1;
+		link->use = (LinkUse){0};
+		link->closings = NIL;
+		link->rollbacks++;
+		link->date_style = NULL;
+		link->lock_timeout = 0;
+		link->first_level = GetCurrentTransactionNestLevel();
+	}
+	foreach(cell, link->closings)
+		appendStringInfoString(sql, lfirst(cell));
+	list_free_deep(link->closings);
+	link->closings = NIL;
+	while (link->depth < GetCurrentTransactionNestLevel())
+		appendStringInfo(sql, "SAVEPOINT repl_%d;", ++link->depth);
+	if (link->date_style != iso_date_style() || link->time_zone != session_timezone)
+	{
+		append_setting(sql, link, is_idle, "DateStyle", iso_date_style());
+		append_setting(sql, link, is_idle, "TimeZone", pg_get_timezone_name(session_timezone));
+	}
+	link->date_style = iso_date_style();
+	link->time_zone = session_timezone;
+	append_lock_timeout(sql, link, for_user);
+	link->use.by_user |= for_user;
+	link->use.by_us |= !for_user;
+}
+
+/* Sends "prologue", catches up, and sends "greeting". */
 static bool
-try_catch_up(Link *link, const char *prologue, const char *greeting)
+try_catch_up(Link *link, bool for_user, const char *prologue, const char *greeting)
 {
 	StringInfoData sql;
+	bool done = true;
 
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, prologue);
-	if (link->depth == 0)
-	{
-		appendStringInfo(&sql,
-						 "START TRANSACTION ISOLATION LEVEL %s %s;"
-						 " SET LOCAL intervalstyle = postgres; SET LOCAL extra_float_digits = 3;"
-						 " SET LOCAL array_nulls = on;",
-						 isolation_level(link),
-						 XactReadOnly && !RecoveryInProgress() ? "READ ONLY" : "");
-		link->depth = 1;
-		link->executed = false;
-		link->date_style = NULL;
-		link->first_level = GetCurrentTransactionNestLevel();
-	}
-	while (link->depth < GetCurrentTransactionNestLevel())
-		appendStringInfo(&sql, "SAVEPOINT repl_%d;", ++link->depth);
-	if (link->date_style != iso_date_style() || link->time_zone != session_timezone)
-		appendStringInfo(&sql, "SET LOCAL datestyle = %s; SET LOCAL timezone = %s;",
-						 iso_date_style(),
-						 quote_literal_cstr(pg_get_timezone_name(session_timezone)));
-	link->date_style = iso_date_style();
-	link->time_zone = session_timezone;
+	append_catch_up(&sql, link, for_user);
 	if (greeting)
 		appendStringInfoString(&sql, greeting);
-	if (sql.len == 0)
-		return true;
-
-	/* If we are interrupted here, nobody knows which savepoints exist. */
-	link->lost = true;
-	if (!link_try_send(link, sql.data) || !link_try_drain(link))
-		return false;
-	link->lost = false;
-	return true;
+	if (sql.len > 0)
+	{
+		/* If we are interrupted here, nobody knows which savepoints exist. */
+		link->lost = true;
+		done = link_try_send(link, sql.data) && link_try_drain(link);
+		link->lost = !done;
+	}
+	pfree(sql.data);
+	return done;
 }
 
 static void
-catch_up(Link *link, const char *prologue, const char *greeting)
+catch_up(Link *link, bool for_user, const char *prologue, const char *greeting)
 {
-	if (!try_catch_up(link, prologue, greeting))
+	if (!try_catch_up(link, for_user, prologue, greeting))
 		link_report_failure(link);
 	link_check_result(link);
 }
@@ -111,7 +172,7 @@ link_check_global_name(Link *link)
 
 /* A kept connection may have died while idle, so it gets one try before a new one. */
 static void
-begin_transaction(Link *link, const char *greeting)
+begin_transaction(Link *link, bool for_user, const char *greeting)
 {
 	if (link->outdated)
 		link_disconnect(link);
@@ -119,14 +180,15 @@ begin_transaction(Link *link, const char *greeting)
 	if (link->conn)
 	{
 		link_start_deadline(link, link->timeout);
-		if (!link_try_drain(link) || !try_catch_up(link, "", greeting))
+		if (!link_try_drain(link) || !try_catch_up(link, for_user, "", greeting))
 			reset_link(link);
 	}
 	if (link->conn == NULL)
 	{
 		link_connect(link, 0);
+		request_recovery(DT_NOEND);
 		link_start_deadline(link, link->timeout);
-		catch_up(link, "", greeting);
+		catch_up(link, for_user, "", greeting);
 	}
 	link->deadline = NO_DEADLINE;
 	link_check_result(link);
@@ -140,31 +202,126 @@ report_lost(const Link *link)
 			errhint("Roll this transaction back and run it again."));
 }
 
+/* For a link that has been used, and is not busy. */
+void
+link_require_transaction(const Link *link)
+{
+	if (link->lost || PQtransactionStatus(link->conn) != PQTRANS_INTRANS)
+		report_lost(link);
+}
+
+static void
+require_free(Link *link)
+{
+	if (link->lost)
+		report_lost(link);
+	link_settle(link);
+	if (link->depth > 0 && link->busy)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("link \"%s\" is busy with another statement", NameStr(link->name)),
+				errhint("Use a second link for what must run during a refresh or a remote query."));
+}
+
+static void
+open_transaction(Link *link, bool for_user, const char *greeting)
+{
+	require_free(link);
+	if (link->depth == 0)
+	{
+		begin_transaction(link, for_user, link_global_names ? NULL : greeting);
+		if (!link_global_names)
+			return;
+		link_check_global_name(link);
+	}
+	catch_up(link, for_user, "", greeting);
+}
+
 /*
- * Returns the current role's connection, inside a remote transaction that ends
- * as ours does.  "greeting", if given, is a trivial query that travels with the
- * commands that this takes; its result is left in link->result.
+ * Returns the current role's connection, inside a remote transaction that ends as ours does, for
+ * work of our own.  "greeting", if given, is a trivial query that travels with the commands that
+ * this takes; its result is left in link->result.
  */
 Link *
 link_open(const char *name, const char *greeting)
 {
 	Link *link = link_get(name);
 
-	if (link->lost)
-		report_lost(link);
-	if (link->depth == 0)
-	{
-		begin_transaction(link, link_global_names ? NULL : greeting);
-		if (!link_global_names)
-			return link;
-		link_check_global_name(link);
-	}
-	else if (link->busy)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("link \"%s\" is busy with another statement", name),
-				errhint("Use a second link for what must run during a refresh or a remote query."));
-	catch_up(link, "", greeting);
+	open_transaction(link, false, greeting);
 	return link;
+}
+
+/* The same for a user's statement, whose writes must commit with ours. */
+void
+link_enter(Link *link)
+{
+	open_transaction(link, true, NULL);
+}
+
+/* Whether the first of our commands, which come before "sql", has been answered. */
+static bool
+try_submit(Link *link, const char *sql)
+{
+	StringInfoData all;
+	PGresult *first = NULL;
+	bool is_first = link->depth == 0;
+	bool sent;
+
+	initStringInfo(&all);
+	append_catch_up(&all, link, true);
+	appendStringInfoString(&all, sql);
+	sent = link_try_send(link, all.data);
+	pfree(all.data);
+	if (!sent || !is_first)
+		return sent;
+	if (!link_try_next_result(link, &first))
+		return false;
+	return PQresultStatus(first) != PGRES_FATAL_ERROR || link_try_drain(link);
+}
+
+/* link_enter and link_send in one round trip.  The last result is that of "sql". */
+void
+link_submit(Link *link, const char *sql)
+{
+	require_free(link);
+	if (link->depth == 0 && link->conn && !link->busy && !link->outdated && !link_global_names)
+	{
+		TimestampTz start = GetCurrentTimestamp();
+
+		link->deadline = NO_DEADLINE;
+		if (!TimestampDifferenceExceeds(link->idle_since, start, FRESH_MILLISECONDS))
+		{
+			if (try_submit(link, sql))
+				return;
+
+			/* An end that comes at once is that of a connection which had died already. */
+			if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(), FRESH_MILLISECONDS / 10))
+				link_report_failure(link);
+			reset_link(link);
+		}
+	}
+	if (link->depth == 0)
+		link_enter(link);
+	if (!try_submit(link, sql))
+		link_report_failure(link);
+}
+
+/* A transaction ID tells whoever reaches us over a link that we have written. */
+void
+link_note_write(Link *link)
+{
+	link->use.wrote = true;
+	if (!RecoveryInProgress() && !IsInParallelMode())
+		(void) GetTopTransactionId();
+}
+
+/* With the next statement, if there is one. */
+void
+link_close_cursor(Link *link, const char *name)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	link->closings = lappend(link->closings, psprintf("CLOSE %s;", name));
+	MemoryContextSwitchTo(caller);
 }
 
 /*
@@ -174,9 +331,15 @@ link_open(const char *name, const char *greeting)
 void
 link_borrow_snapshot(Link *link)
 {
+	require_free(link);
 	link->borrowed = true;
-	link->depth = 0;
-	catch_up(link, "COMMIT;", NULL);
+	if (link->depth == 0)
+		open_transaction(link, false, NULL);
+	else
+	{
+		link->depth = 0;
+		catch_up(link, false, "COMMIT;", NULL);
+	}
 }
 
 void
@@ -218,32 +381,23 @@ send_epilogue(Link *link)
 		link_disconnect(link);
 }
 
-static void
-commit_remote(Link *link)
+/* Stops what the remote side is doing. */
+static bool
+try_interrupt(Link *link)
 {
-	if (link->lost || PQtransactionStatus(link->conn) != PQTRANS_INTRANS)
-		report_lost(link);
-	if (!link_try_send(link, "COMMIT") || !link_try_drain(link))
-	{
-		link_disconnect(link);
-		ereport(
-			ERROR, errcode(ERRCODE_TRANSACTION_RESOLUTION_UNKNOWN),
-			errmsg("lost the connection of link \"%s\" while committing", NameStr(link->name)),
-			errdetail("The local transaction is rolled back; the remote one may have committed."));
-	}
-	link->depth = 0;
-	link_check_result(link);
+	link_start_deadline(link, CLEANUP_MILLISECONDS);
+	link->posted = false;
+	link->closings = NIL;
+	link->rollbacks++;
+	return link->conn && !in_error_recursion_trouble() && (!link->busy || link_cancel(link)) &&
+		   !link->lost && link_try_drain(link);
 }
 
-/* Stops what the remote side is doing and runs "sql", or else drops the connection. */
+/* After try_interrupt: runs "sql", or else drops the connection. */
 static void
-roll_back(Link *link, const char *sql)
+roll_back(Link *link, bool interrupted, const char *sql)
 {
-	if (link->conn == NULL)
-		return;
-	link_start_deadline(link, CLEANUP_MILLISECONDS);
-	if (in_error_recursion_trouble() || (link->busy && !link_cancel(link)) || link->lost ||
-		!link_try_drain(link) || !link_try_send(link, sql) || !link_try_drain(link) ||
+	if (!interrupted || !link_try_send(link, sql) || !link_try_drain(link) ||
 		PQresultStatus(link->result) != PGRES_COMMAND_OK)
 		link_disconnect(link);
 	link->deadline = NO_DEADLINE;
@@ -253,8 +407,19 @@ static void
 abort_remote(Link *link)
 {
 	if (link->depth > 0)
-		roll_back(link, "ROLLBACK");
+	{
+		bool interrupted = try_interrupt(link);
+		bool prepared =
+			interrupted && link->gid && PQresultStatus(link->result) == PGRES_COMMAND_OK;
+
+		roll_back(link, interrupted,
+				  prepared ? psprintf("ROLLBACK PREPARED %s", quote_literal_cstr(link->gid))
+						   : "ROLLBACK");
+		if (link->gid && link->conn == NULL)
+			request_recovery(GetCurrentTimestamp());
+	}
 	link->depth = 0;
+	link->gid = NULL;
 	link->lost = false;
 	link->borrowed = false;
 }
@@ -272,6 +437,7 @@ end_transaction(Link *link, bool committed)
 {
 	drop_unfinished_connection(link);
 	abort_remote(link);
+	link->closings = NIL;
 	if (committed && link->epilogue && link->conn)
 		send_epilogue(link);
 	link->epilogue = NIL;
@@ -284,27 +450,17 @@ links_at_xact(XactEvent event)
 {
 	ListCell *cell;
 
-	/* Find out about a lost link before any other commits. */
 	if (event == XACT_EVENT_PRE_COMMIT)
-		foreach(cell, all_links)
-			if (((Link *) lfirst(cell))->lost)
-				report_lost(lfirst(cell));
-
+		links_before_commit();
+	else if (event == XACT_EVENT_PRE_PREPARE)
+		links_before_prepare();
+	else if (event == XACT_EVENT_COMMIT)
+		links_after_commit();
+	if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE)
+		return;
 	foreach(cell, all_links)
-	{
-		Link *link = lfirst(cell);
-
-		if (event == XACT_EVENT_PRE_COMMIT && link->depth > 0)
-			commit_remote(link);
-		else if (event == XACT_EVENT_PRE_PREPARE && link->depth > 0)
-			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("cannot prepare a transaction that has used link \"%s\"",
-						   NameStr(link->name)),
-					errhint("Use the link in a transaction of its own."));
-		else if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT ||
-				 event == XACT_EVENT_PREPARE)
-			end_transaction(link, event == XACT_EVENT_COMMIT);
-	}
+		end_transaction(lfirst(cell), event == XACT_EVENT_COMMIT);
+	stake_at_end_of_transaction();
 }
 
 static void
@@ -326,6 +482,8 @@ end_subtransaction(Link *link, int level, bool committed)
 	}
 
 	drop_unfinished_connection(link);
+	if (link->depth == 0)
+		link->borrowed = false;
 	if (link->depth < level)
 		return;
 	if (!committed && (link->borrowed || link->first_level >= level))
@@ -336,8 +494,9 @@ end_subtransaction(Link *link, int level, bool committed)
 	snprintf(sql, sizeof(sql), "ROLLBACK TO repl_%d; RELEASE repl_%d", level, level);
 	if (!committed)
 	{
-		roll_back(link, sql);
+		roll_back(link, try_interrupt(link), sql);
 		link->date_style = NULL;
+		link->lock_timeout = -1;
 	}
 	link->depth = level - 1;
 	link->first_level = Min(link->first_level, link->depth);

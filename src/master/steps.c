@@ -379,7 +379,7 @@ step_at(const MasterGroup *group, const char *site, StepKind kind, List *argumen
 		return take_step(&steps[kind], group->name, arguments);
 	values[2] = row_text(catalog_row("SELECT $1::text", "T", arguments), 0);
 	link = link_open(site, NULL);
-	link->executed = true;
+	link->use.executed = true;
 	link_send(link, "SELECT repl.administer($1, $2, $3)",
 			  &(LinkParameters){lengthof(values), NULL, values});
 	result = link_finish(link);

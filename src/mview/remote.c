@@ -75,7 +75,8 @@ start_plain(RemoteMaster *master, const List *requests)
 	}
 	if (list_length(requests) == 1 || IsolationUsesXactSnapshot())
 		return;
-	if (master->link->executed || probe_says(master->link->result, PROBE_HAS_WRITTEN))
+	if (master->link->use.executed || master->link->use.wrote || master->link->use.cursors > 0 ||
+		probe_says(master->link->result, PROBE_HAS_WRITTEN))
 		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
 				errmsg("cannot refresh several views at one instant after writing over link \"%s\"",
 					   NameStr(master->link->name)),

@@ -1,0 +1,139 @@
+/*
+ * settler.c
+ *		The worker that settles a database's in-doubt transactions.
+ *
+ * With the launcher it serves QUEUE_RECOVERY.  Without, backends start one themselves.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "postmaster/interrupt.h"
+#include "storage/lock.h"
+#include "tcop/tcopprot.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/catalog.h"
+#include "base/compat.h"
+#include "job/queue.h"
+#include "job/run.h"
+#include "link/recovery.h"
+
+PGDLLEXPORT void repl_settler_main(Datum database);
+
+/* Run in a transaction after each round; returns when it is next due. */
+TimestampTz (*settler_extra_work)(void) = NULL;
+
+typedef struct Round
+{
+	bool has_extension;
+	List *partners;
+	TimestampTz due;
+} Round;
+
+/* Whatever the database's settings are. */
+static void
+begin_step(void)
+{
+	XactReadOnly = false;
+	XactIsoLevel = XACT_READ_COMMITTED;
+	PushActiveSnapshot(GetTransactionSnapshot());
+}
+
+static void
+list_partners(void *argument)
+{
+	Round *round = argument;
+
+	begin_step();
+	round->has_extension = OidIsValid(catalog_find_relation("partner_data"));
+	if (round->has_extension)
+		round->partners = recovery_partners();
+	PopActiveSnapshot();
+}
+
+/* The first partner, or the extra work after the last. */
+static void
+take_step(void *argument)
+{
+	Round *round = argument;
+	TimestampTz due;
+
+	begin_step();
+	due = round->partners ? recovery_visit(linitial(round->partners)) : settler_extra_work();
+	round->due = Min(round->due, due);
+	PopActiveSnapshot();
+}
+
+/* Does one round, and returns when the next is due. */
+TimestampTz
+settler_work(void)
+{
+	Round round = {.due = DT_NOEND};
+	bool failed = attempt(list_partners, &round) != NULL;
+
+	for (; round.partners; round.partners = list_delete_first(round.partners))
+		failed |= attempt(take_step, &round) != NULL;
+	if (round.has_extension && settler_extra_work)
+		failed |= attempt(take_step, &round) != NULL;
+	return failed ? Min(round.due, GetCurrentTimestamp() + RECOVERY_PERIOD) : round.due;
+}
+
+/* One of two locks of the session's: on being the next to work, and on working. */
+static LOCKTAG
+settler_lock(bool working)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, InvalidOid, QUEUE_RECOVERY, working);
+	return tag;
+}
+
+/* Leaves if another is waiting for its turn, or when nothing is due soon. */
+void
+repl_settler_main(Datum database)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "repl recovery", ALLOCSET_DEFAULT_SIZES);
+	TimestampTz due = GetCurrentTimestamp();
+	LOCKTAG next;
+	LOCKTAG working;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, 0);
+	next = settler_lock(false);
+	working = settler_lock(true);
+	while (due <= GetCurrentTimestamp() + RECOVERY_PERIOD &&
+		   LockAcquire(&next, ExclusiveLock, true, true) != LOCKACQUIRE_NOT_AVAIL)
+	{
+		while (GetCurrentTimestamp() < due)
+			wait_until(due);
+		(void) LockAcquire(&working, ExclusiveLock, true, false);
+		(void) LockRelease(&next, ExclusiveLock, true);
+		MemoryContextSwitchTo(context);
+		MemoryContextReset(context);
+		due = settler_work();
+		if (LockHeldByMe(&working, ExclusiveLock, false))
+			(void) LockRelease(&working, ExclusiveLock, true);
+	}
+}
+
+/* See request_recovery. */
+void
+settler_request(TimestampTz due)
+{
+	BackgroundWorker worker;
+
+	if (scheduler && due != DT_NOEND)
+		queue_announce((QueueKey){MyDatabaseId, QUEUE_RECOVERY}, due);
+	if (scheduler || RecoveryInProgress() ||
+		(due == DT_NOEND && !catalog_row("SELECT FROM repl.partner_data LIMIT 1", "")))
+		return;
+	worker = describe_worker(SETTLER_NAME, "repl_settler_main");
+	worker.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
+	(void) RegisterDynamicBackgroundWorker(&worker, NULL);
+}
