@@ -50,9 +50,11 @@ CREATE FUNCTION repl.may_monitor(owner oid) RETURNS bool
 -- Links
 --
 
-CREATE FUNCTION repl.validate_link_options(options text[], catalog oid) RETURNS void
-    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_validate_link_options';
-CREATE FOREIGN DATA WRAPPER repl VALIDATOR repl.validate_link_options;
+CREATE FUNCTION repl.wrapper_handler() RETURNS fdw_handler
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_wrapper_handler';
+CREATE FUNCTION repl.validate_options(options text[], catalog oid) RETURNS void
+    STRICT LANGUAGE C AS 'MODULE_PATHNAME', 'repl_validate_options';
+CREATE FOREIGN DATA WRAPPER repl HANDLER repl.wrapper_handler VALIDATOR repl.validate_options;
 
 CREATE FUNCTION repl.create_link(name text, conninfo text, public bool = false) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_link';
@@ -94,6 +96,56 @@ SELECT s.srvname::text AS link,
 FROM pg_foreign_server s JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw
 WHERE w.fdwname = 'repl'
   AND (repl.may_monitor(s.srvowner) OR has_server_privilege(s.oid, 'USAGE'));
+
+--
+-- Synonyms
+--
+
+CREATE FUNCTION repl.create_synonym(name text, target text) RETURNS regclass
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_synonym';
+CREATE FUNCTION repl.refresh_synonym(name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh_synonym';
+CREATE FUNCTION repl.drop_synonym(name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_synonym';
+CREATE FUNCTION repl.execute(sql text) RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_execute';
+
+-- As a column's default, it stands for the remote one.
+CREATE FUNCTION repl.remote_default(type anyelement) RETURNS anyelement
+    STABLE PARALLEL SAFE LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remote_default';
+
+-- A target is quoted and qualified.
+CREATE VIEW repl.synonym_data (kind, oid, namespace, name, owner, target, link) AS
+SELECT 'table', c.oid, c.relnamespace, c.relname::text, c.relowner,
+       format('%I.%I', coalesce(o.schema, n.nspname), coalesce(o.name, c.relname)), s.srvname::text
+FROM pg_foreign_table t
+     JOIN pg_class c ON c.oid = t.ftrelid
+     JOIN pg_namespace n ON n.oid = c.relnamespace
+     JOIN pg_foreign_server s ON s.oid = t.ftserver
+     JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw AND w.fdwname = 'repl',
+     LATERAL (SELECT min(option_value) FILTER (WHERE option_name = 'schema_name'),
+                     min(option_value) FILTER (WHERE option_name = 'table_name')
+              FROM pg_options_to_table(t.ftoptions)) o (schema, name)
+UNION ALL
+SELECT 'table', c.oid, c.relnamespace, c.relname, c.relowner,
+       (SELECT min(format('%s.%I', t.relnamespace::regnamespace, t.relname))
+        FROM pg_rewrite r JOIN pg_depend p ON p.classid = r.tableoid AND p.objid = r.oid
+             JOIN pg_class t ON p.refclassid = t.tableoid AND t.oid = p.refobjid AND t.oid <> c.oid
+        WHERE r.ev_class = c.oid),
+       NULL
+FROM pg_class c
+WHERE c.relkind = 'v' AND obj_description(c.oid, 'pg_class') LIKE 'synonym for %'
+UNION ALL
+SELECT 'routine', p.oid, p.pronamespace, p.proname, p.proowner, m[1], (parse_ident(m[2]))[1]
+FROM pg_description d JOIN pg_proc p ON d.classoid = p.tableoid AND d.objoid = p.oid,
+     regexp_match(d.description, '^synonym for ((?:[^"@]|"[^"]*")+)(?:@([a-z_][a-z0-9_]*|(?:"[^"]+")+))?$') m
+WHERE d.description LIKE 'synonym for %' AND m IS NOT NULL;
+
+CREATE VIEW repl.synonyms AS
+SELECT DISTINCT CASE kind WHEN 'table' THEN oid::regclass::text
+                     ELSE substring(oid::regprocedure::text FROM '^(?:[^"(]|"[^"]*")+') END AS synonym,
+       kind, target, link, owner::regrole
+FROM repl.synonym_data;
 
 --
 -- Two-phase commit
@@ -1256,7 +1308,8 @@ SELECT pg_extension_config_dump('repl.passed_data', '');
 CREATE VIEW repl.access_levels AS
 SELECT p.oid::regprocedure::text AS routine, l.level
 FROM (VALUES
-        ('public', '{site_name, may_monitor, validate_link_options, close_link, set_link_user,
+        ('public', '{site_name, may_monitor, wrapper_handler, validate_options, close_link, set_link_user,
+                     create_synonym, refresh_synonym, drop_synonym, execute, remote_default,
                      query, exec, link_is_open, capture, pending_changes, row_hash,
                      stored_query, refuse_write, staleness, follow_ddl, announce_job, next_run,
                      scheduler_state, running_refreshes, count_scale, add_scale_counts,
@@ -1306,7 +1359,7 @@ GRANT SELECT ON repl.links, repl.logs, repl.log_readers, repl.mviews, repl.refre
                 repl.destinations, repl.deferred_transactions, repl.deferred_calls,
                 repl.deferred_errors, repl.deferred_error_calls, repl.conflicts, repl.resolutions,
                 repl.master_groups, repl.masters, repl.in_doubt_transactions,
-                repl.access_levels TO PUBLIC;
+                repl.synonyms, repl.access_levels TO PUBLIC;
 
 --
 -- Comments
@@ -1323,6 +1376,10 @@ COMMENT ON FUNCTION repl.close_link IS 'close this session''s connections of a l
 COMMENT ON FUNCTION repl.set_link_user IS 'store the caller''s own credentials for a link';
 COMMENT ON FUNCTION repl.query(text, text) IS 'return the rows of a remote query';
 COMMENT ON FUNCTION repl.exec(text, text) IS 'run a remote statement in the caller''s transaction';
+COMMENT ON FUNCTION repl.create_synonym IS 'give a table, view or routine a local name';
+COMMENT ON FUNCTION repl.refresh_synonym IS 'take up the present columns or signatures of a synonym''s target';
+COMMENT ON FUNCTION repl.drop_synonym IS 'remove a synonym';
+COMMENT ON FUNCTION repl.execute IS 'run statements in which tables may be written table@link';
 COMMENT ON FUNCTION repl.resolve_in_doubt IS 'end a prepared transaction whose other site is gone for good';
 COMMENT ON FUNCTION repl.create_log IS 'record a table''s changes for fast refresh';
 COMMENT ON FUNCTION repl.drop_log IS 'stop recording a table''s changes';
@@ -1385,6 +1442,7 @@ COMMENT ON VIEW repl.refresh_groups IS 'views that are refreshed together';
 COMMENT ON VIEW repl.refresh_progress IS 'the refreshes that are running';
 COMMENT ON VIEW repl.health IS 'what needs attention; empty when all is well';
 COMMENT ON VIEW repl.links IS 'database links';
+COMMENT ON VIEW repl.synonyms IS 'local names for tables, views and routines';
 COMMENT ON VIEW repl.in_doubt_transactions IS 'distributed transactions that wait for another site';
 COMMENT ON VIEW repl.logs IS 'materialized view logs';
 COMMENT ON VIEW repl.log_readers IS 'the views for which logs keep changes';

@@ -26,6 +26,7 @@
 #include "mview/guard.h"
 #include "mview/progress.h"
 #include "mview/scheduled.h"
+#include "synonym/synonym.h"
 
 PG_MODULE_MAGIC;
 
@@ -72,6 +73,8 @@ repl_follow_ddl(PG_FUNCTION_ARGS)
 	destinations_follow_ddl(events);
 	mviews_follow_ddl(events);
 	master_groups_follow_ddl(events);
+	if (strcmp(((EventTriggerData *) fcinfo->context)->event, "sql_drop") == 0)
+		proxies_drop_unused();
 	PG_RETURN_VOID();
 }
 
@@ -115,6 +118,7 @@ _PG_init(void)
 	receive_before_commit = refresh_commit_views;
 	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();
+	synonyms_install();
 	past_scan_install();
 	sequences_watch_setval();
 	RegisterXactCallback(at_xact, NULL);

@@ -12,12 +12,16 @@
 #include "catalog/index.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_foreign_server.h"
+#include "commands/explain.h"
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
 #include "optimizer/tlist.h"
 #include "parser/parse_relation.h"
+#include "parser/parse_type.h"
 #include "postmaster/bgworker.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/proc.h"
@@ -53,6 +57,8 @@ typedef bool TU_UpdateIndexes;
 #define build_attrmap_by_name_if_req(from, to, missing_ok) build_attrmap_by_name_if_req(from, to)
 #define flatten_join_alias_vars(root, query, node) flatten_join_alias_vars(query, node)
 #define check_can_set_role(member, role) check_is_member_of_role(member, role)
+#define parseTypeString(string, type, typmod, escontext)                                           \
+	parseTypeString(string, type, typmod, false)
 #define stringToQualifiedNameList(string, escontext) stringToQualifiedNameList(string)
 #endif
 
@@ -68,7 +74,30 @@ typedef bool TU_UpdateIndexes;
 #define index_insert_cleanup(index, info) ((void) 0)
 #endif
 
-#if PG_VERSION_NUM < 180000
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
+#define EXECUTOR_RUN_ARGUMENTS query, direction, count
+#else
+#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool once
+#define EXECUTOR_RUN_ARGUMENTS query, direction, count, once
+#if PG_VERSION_NUM >= 170000
+#define PATH_END(restrictions, private) restrictions, private
+#else
+#define PATH_END(restrictions, private) private
+#endif
+#define create_foreignscan_path(root, rel, target, rows, disabled, startup, total, keys, outer,    \
+								path, restrictions, private)                                       \
+	create_foreignscan_path(root, rel, target, rows, startup, total, keys, outer, path,            \
+							PATH_END(restrictions, private))
+#define create_foreign_join_path(root, rel, target, rows, disabled, startup, total, keys, outer,   \
+								 path, restrictions, private)                                      \
+	create_foreign_join_path(root, rel, target, rows, startup, total, keys, outer, path,           \
+							 PATH_END(restrictions, private))
+#define create_foreign_upper_path(root, rel, target, rows, disabled, startup, total, keys, path,   \
+								  restrictions, private)                                           \
+	create_foreign_upper_path(root, rel, target, rows, startup, total, keys, path,                 \
+							  PATH_END(restrictions, private))
 #define ExecutorRun(query, direction, count) ExecutorRun(query, direction, count, true)
 #define index_beginscan(heap, index, snapshot, instrument, nkeys, norderbys)                       \
 	index_beginscan(heap, index, snapshot, nkeys, norderbys)
@@ -143,6 +172,33 @@ require_no_privileges(Query *query, RangeTblEntry *entry)
 {
 #if PG_VERSION_NUM >= 160000
 	(void) addRTEPermissionInfo(&query->rteperminfos, entry);
+#endif
+}
+
+/* Whose privileges count for the table; InvalidOid for the current role's. */
+static inline Oid
+range_table_role(const Query *query, RangeTblEntry *entry)
+{
+#if PG_VERSION_NUM >= 160000
+	return entry->perminfoindex ? getRTEPermissionInfo(query->rteperminfos, entry)->checkAsUser
+								: InvalidOid;
+#else
+	return entry->checkAsUser;
+#endif
+}
+
+/* The same for a table that is being written, but never InvalidOid. */
+static inline Oid
+result_relation_role(ResultRelInfo *target, EState *estate)
+{
+#if PG_VERSION_NUM >= 160000
+	return ExecGetResultRelCheckAsUser(target, estate);
+#else
+	const ResultRelInfo *named =
+		target->ri_RootResultRelInfo ? target->ri_RootResultRelInfo : target;
+	Oid role = exec_rt_fetch(named->ri_RangeTableIndex, estate)->checkAsUser;
+
+	return OidIsValid(role) ? role : GetUserId();
 #endif
 }
 

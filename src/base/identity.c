@@ -7,9 +7,14 @@
 #include "catalog/objectaddress.h"
 #include "catalog/pg_authid.h"
 #include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/bytea.h"
+#include "utils/float.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
+#include "utils/xml.h"
 
 #include "base/compat.h"
 #include "base/identity.h"
@@ -57,17 +62,24 @@ settings_pin_saved(const char *search_path, const char *time_zone)
 	setting_pin("timezone", time_zone);
 }
 
-/* Makes values' text forms exact, and readable under any settings. */
+/* Makes values' text forms exact, and readable under any settings.  The defaults mostly are. */
 void
 settings_pin_text_formats(void)
 {
-	setting_pin("datestyle", "ISO");
-	setting_pin("intervalstyle", "postgres");
-	setting_pin("extra_float_digits", "3");
-	setting_pin("bytea_output", "hex");
-	setting_pin("array_nulls", "on");
-	setting_pin("quote_all_identifiers", "off");
-	setting_pin("xmlbinary", "base64");
+	if (DateStyle != USE_ISO_DATES)
+		setting_pin("datestyle", "ISO");
+	if (IntervalStyle != INTSTYLE_POSTGRES)
+		setting_pin("intervalstyle", "postgres");
+	if (extra_float_digits <= 0)
+		setting_pin("extra_float_digits", "3");
+	if (bytea_output != BYTEA_OUTPUT_HEX)
+		setting_pin("bytea_output", "hex");
+	if (!Array_nulls)
+		setting_pin("array_nulls", "on");
+	if (quote_all_identifiers)
+		setting_pin("quote_all_identifiers", "off");
+	if (xmlbinary != XMLBINARY_BASE64)
+		setting_pin("xmlbinary", "base64");
 }
 
 /* A DateStyle that writes ISO dates and reads ambiguous ones as the session does; a literal. */

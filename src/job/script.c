@@ -29,15 +29,9 @@
 List *
 script_parse(const char *sql)
 {
-	ErrorData *error;
-	List *statements = try_raw_parser(sql, &error);
+	List *statements = parse_script(sql, "for the job to run");
 	ListCell *cell;
 
-	if (error)
-		report_syntax_error(error, sql);
-	if (statements == NIL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("a job needs a statement to run"));
 	foreach(cell, statements)
 	{
 		Node *statement = lfirst_node(RawStmt, cell)->stmt;

@@ -19,6 +19,7 @@
 
 #include "base/compat.h"
 #include "job/queue.h"
+#include "log/wakeup.h"
 
 #define EVICTION_MILLISECONDS 3000
 
@@ -138,6 +139,8 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree,
 {
 	Node *statement = planned->utilityStmt;
 	const char *name = database_to_vacate(statement);
+	bool commits_prepared = IsA(statement, TransactionStmt) &&
+							((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED;
 	Oid database = name ? get_database_oid(name, true) : InvalidOid;
 
 	if (OidIsValid(database) && may_vacate(database, statement))
@@ -145,6 +148,8 @@ process_utility(PlannedStmt *planned, const char *text, bool read_only_tree,
 	survey_at_commit |= name != NULL || IsA(statement, AlterDatabaseStmt);
 	(next_hook ? next_hook : standard_ProcessUtility)(
 		planned, text, read_only_tree, context, parameters, environment, receiver, completion);
+	if (commits_prepared)
+		wakeup_send();
 }
 
 void

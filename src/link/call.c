@@ -95,14 +95,6 @@ send_call(FunctionCallInfo fcinfo, bool allow_several)
 	return link;
 }
 
-static bool
-is_write_tag(const char *tag)
-{
-	static const char *const writes[] = {"insert", "update", "delete", "merge", NULL};
-
-	return find_keyword(pnstrdup(tag, strcspn(tag, " ")), writes) >= 0;
-}
-
 Datum
 repl_exec(PG_FUNCTION_ARGS)
 {
@@ -117,7 +109,7 @@ repl_exec(PG_FUNCTION_ARGS)
 		if (PQresultStatus(result) == PGRES_SINGLE_TUPLE)
 			continue;
 		rows = strtoi64(PQcmdTuples(result), NULL, 10);
-		if (rows > 0 && is_write_tag(PQcmdStatus(result)))
+		if (rows > 0 && result_is_of_write(result))
 			link_note_write(link);
 	}
 	PG_RETURN_INT64(rows);

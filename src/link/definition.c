@@ -35,13 +35,21 @@ typedef struct ConnectionOptions
 	List *credentials;
 } ConnectionOptions;
 
+bool
+server_is_link(Oid server)
+{
+	return GetSysCacheOid1(FOREIGNSERVEROID, Anum_pg_foreign_server_srvfdw,
+						   ObjectIdGetDatum(server)) ==
+		   get_foreign_data_wrapper_oid(WRAPPER_NAME, true);
+}
+
 /* NULL if there is no such link. */
 ForeignServer *
 link_find(const char *name)
 {
 	ForeignServer *server = GetForeignServerByName(name, true);
 
-	if (server == NULL || server->fdwid != get_foreign_data_wrapper_oid(WRAPPER_NAME, false))
+	if (server == NULL || !server_is_link(server->serverid))
 		return NULL;
 	return server;
 }

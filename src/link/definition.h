@@ -8,6 +8,7 @@
 #include "fmgr.h"
 #include "foreign/foreign.h"
 
+extern bool server_is_link(Oid server);
 extern ForeignServer *link_find(const char *name);
 extern ForeignServer *link_lookup(const char *name);
 extern List *link_credentials(Oid server, Oid role);

@@ -91,6 +91,17 @@ result_field(const PGresult *result, int field)
 	return value ? pstrdup(value) : NULL;
 }
 
+bool
+result_is_of_write(PGresult *result)
+{
+	static const char *const verbs[] = {"INSERT ", "UPDATE ", "DELETE ", "MERGE "};
+
+	for (int i = 0; i < (int) lengthof(verbs); i++)
+		if (strncmp(PQcmdStatus(result), verbs[i], strlen(verbs[i])) == 0)
+			return true;
+	return false;
+}
+
 int
 link_result_code(const PGresult *result)
 {
@@ -214,7 +225,7 @@ link_report_result(Link *link)
 void
 link_check_result(Link *link)
 {
-	if (PQresultStatus(link->result) != PGRES_FATAL_ERROR)
+	if (link->result == NULL || PQresultStatus(link->result) != PGRES_FATAL_ERROR)
 		return;
 	if (!link_try_drain(link))
 		link_report_failure(link);

@@ -99,6 +99,7 @@ extern bool link_try_send(Link *link, const char *sql);
 extern bool link_try_flush(Link *link);
 extern bool link_try_next_result(Link *link, PGresult **result);
 extern bool link_try_drain(Link *link);
+extern bool result_is_of_write(PGresult *result);
 extern int link_result_code(const PGresult *result);
 extern void link_report_result(Link *link);
 extern void link_check_result(Link *link);

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/reloptions.h"
 #include "catalog/pg_foreign_server.h"
 #include "catalog/pg_user_mapping.h"
 #include "commands/defrem.h"
@@ -14,8 +13,6 @@
 
 #include "base/names.h"
 #include "link/options.h"
-
-PG_FUNCTION_INFO_V1(repl_validate_link_options);
 
 /* Any other, including those of a future libpq, may reach for the server's files or identity. */
 static const char *const unprivileged_options[] = {"application_name",
@@ -158,15 +155,14 @@ check_option(DefElem *option, Oid catalog)
 						"service."));
 }
 
-Datum
-repl_validate_link_options(PG_FUNCTION_ARGS)
+void
+check_link_options(const List *options, Oid catalog)
 {
 	ErrorContextCallback hiding;
 	ListCell *cell;
 
 	hide_statement_in_errors(&hiding);
-	foreach(cell, untransformRelOptions(PG_GETARG_DATUM(0)))
-		check_option(lfirst(cell), PG_GETARG_OID(1));
+	foreach(cell, options)
+		check_option(lfirst(cell), catalog);
 	error_context_stack = hiding.previous;
-	PG_RETURN_VOID();
 }

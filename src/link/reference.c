@@ -20,9 +20,6 @@
 #include "base/names.h"
 #include "link/reference.h"
 
-/* The scanner's first token numbers, which scanner.h fixes. */
-#define TOKEN_IDENT 258
-
 typedef struct Suffix
 {
 	int name_start; /* where the name that it follows begins */
@@ -37,15 +34,6 @@ typedef struct Search
 	List *tables;
 	List *with_names; /* those in scope */
 } Search;
-
-typedef struct Scanner
-{
-	core_yyscan_t state;
-	core_yy_extra_type extra;
-	core_YYSTYPE value;
-	int token;
-	int location;
-} Scanner;
 
 /* On a syntax error, returns NIL and sets *error.  The grammar holds nothing to clean up. */
 List *
@@ -75,8 +63,22 @@ try_raw_parser(const char *sql, ErrorData **error)
 	return statements;
 }
 
-static void
-next_token(Scanner *scanner)
+void
+scanner_start(Scanner *scanner, const char *sql)
+{
+	scanner->state = scanner_init(sql, &scanner->extra, &ScanKeywords, ScanKeywordTokens);
+	scanner->extra.escape_string_warning = false;
+}
+
+/* As it is written.  The lexer ends the current token with a zero byte in its copy. */
+const char *
+scanner_text(const Scanner *scanner)
+{
+	return scanner->extra.scanbuf + scanner->location;
+}
+
+void
+scanner_next(Scanner *scanner)
 {
 	scanner->token = core_yylex(&scanner->value, &scanner->location, scanner->state);
 }
@@ -105,15 +107,13 @@ read_link_name(Scanner *scanner, const char *sql, StringInfo link)
 		const char *name;
 		int end;
 
-		next_token(scanner);
+		scanner_next(scanner);
 		name = token_name(scanner, sql);
 		if (name == NULL)
 			return -1;
 		appendStringInfoString(link, name);
-
-		/* The scanner ends the current token with a zero byte in its copy. */
-		end = scanner->location + (int) strlen(scanner->extra.scanbuf + scanner->location);
-		next_token(scanner);
+		end = scanner->location + (int) strlen(scanner_text(scanner));
+		scanner_next(scanner);
 		if (scanner->token != '.')
 			return end;
 		appendStringInfoChar(link, '.');
@@ -131,9 +131,9 @@ cut_suffix(char *sql, int offset)
 	int end = -1;
 
 	initStringInfo(&link);
-	scanner.state = scanner_init(sql, &scanner.extra, &ScanKeywords, ScanKeywordTokens);
-	for (next_token(&scanner); scanner.token != 0 && scanner.location < offset;
-		 next_token(&scanner))
+	scanner_start(&scanner, sql);
+	for (scanner_next(&scanner); scanner.token != 0 && scanner.location < offset;
+		 scanner_next(&scanner))
 	{
 		if (scanner.token != '.' && previous != '.')
 			suffix->name_start = scanner.location;
@@ -197,9 +197,48 @@ find_tables_in_select(const SelectStmt *select, Search *search)
 			lappend(search->with_names, lfirst_node(CommonTableExpr, cell)->ctename);
 	}
 	body.withClause = NULL;
-	body.lockingClause = NIL;
 	(void) raw_expression_tree_walker((Node *) &body, find_tables, search);
 	search->with_names = list_truncate(search->with_names, outer_names);
+}
+
+/* The parts of a utility statement that can name a table to read or write. */
+static List *
+utility_parts(Node *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_CopyStmt:
+			return list_make2(((CopyStmt *) node)->relation, ((CopyStmt *) node)->query);
+		case T_CreateFunctionStmt:
+			return list_make1(((CreateFunctionStmt *) node)->sql_body);
+		case T_CreatePolicyStmt:
+			return list_make2(((CreatePolicyStmt *) node)->qual,
+							  ((CreatePolicyStmt *) node)->with_check);
+		case T_CreateSchemaStmt:
+			return ((CreateSchemaStmt *) node)->schemaElts;
+		case T_CreateStmt:
+			return ((CreateStmt *) node)->tableElts;
+		case T_CreateTableAsStmt:
+			return list_make1(((CreateTableAsStmt *) node)->query);
+		case T_DeclareCursorStmt:
+			return list_make1(((DeclareCursorStmt *) node)->query);
+		case T_ExplainStmt:
+			return list_make1(((ExplainStmt *) node)->query);
+		case T_PrepareStmt:
+			return list_make1(((PrepareStmt *) node)->query);
+		case T_ReturnStmt:
+			return list_make1(((ReturnStmt *) node)->returnval);
+		case T_RuleStmt:
+			return ((RuleStmt *) node)->actions;
+		case T_TableLikeClause:
+			return list_make1(((TableLikeClause *) node)->relation);
+		case T_TruncateStmt:
+			return ((TruncateStmt *) node)->relations;
+		case T_ViewStmt:
+			return list_make1(((ViewStmt *) node)->query);
+		default:
+			return NIL;
+	}
 }
 
 static bool
@@ -211,9 +250,27 @@ find_tables(Node *node, void *argument)
 		add_table(argument, (RangeVar *) node);
 	else if (IsA(node, SelectStmt))
 		find_tables_in_select((SelectStmt *) node, argument);
-	else
+	else if (!IsA(node, IntoClause) && !IsA(node, LockingClause))
 		return raw_expression_tree_walker(node, find_tables, argument);
 	return false;
+}
+
+/* The server's walker knows queries and expressions only. */
+static void
+find_tables_in_statement(Node *node, Search *search)
+{
+	ListCell *cell;
+
+	if (node == NULL)
+		return;
+	if (IsA(node, SelectStmt) || IsA(node, InsertStmt) || IsA(node, UpdateStmt) ||
+		IsA(node, DeleteStmt) || IsA(node, MergeStmt) || IsA(node, RangeVar))
+		(void) find_tables(node, search);
+	else if (IsA(node, ReturnStmt) || IsA(node, CreatePolicyStmt))
+		(void) find_tables((Node *) utility_parts(node), search);
+	else
+		foreach(cell, IsA(node, List) ? (List *) node : utility_parts(node))
+			find_tables_in_statement(lfirst(cell), search);
 }
 
 static int
@@ -230,6 +287,21 @@ report_syntax_error(ErrorData *error, const char *sql)
 	error->internalpos = error->cursorpos;
 	error->cursorpos = 0;
 	ReThrowError(error);
+}
+
+/* The statements of a script, of which there must be some.  "purpose" completes the complaint. */
+List *
+parse_script(const char *sql, const char *purpose)
+{
+	ErrorData *error;
+	List *statements = try_raw_parser(sql, &error);
+
+	if (error)
+		report_syntax_error(error, sql);
+	if (statements == NIL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("there is no statement %s", purpose));
+	return statements;
 }
 
 /* Returns the statements.  Each try's garbage goes, or memory would grow quadratically. */
@@ -267,34 +339,29 @@ cut_suffixes(char *sql, List **suffixes)
 	}
 }
 
-/* Tables are listed for SELECT statements only. */
 LinkedSql
 parse_linked_sql(const char *sql)
 {
 	LinkedSql parsed = {.text = pstrdup(sql)};
 	Search search = {NIL, NIL, NIL};
-	bool all_searched = true;
 	ListCell *cell;
 
 	parsed.statements = cut_suffixes(parsed.text, &search.suffixes);
 	foreach(cell, parsed.statements)
-	{
-		Node *statement = lfirst_node(RawStmt, cell)->stmt;
-
-		if (IsA(statement, SelectStmt))
-			(void) find_tables(statement, &search);
-		else
-			all_searched = false;
-	}
+		find_tables_in_statement(lfirst_node(RawStmt, cell)->stmt, &search);
 	foreach(cell, search.suffixes)
 	{
 		Suffix *suffix = lfirst(cell);
 
-		if (all_searched && !suffix->claimed)
-			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
-					errmsg("\"@%s\" does not follow the name of a table", suffix->link),
-					errhint("Write [schema.]table@link, then any alias."), internalerrquery(sql),
-					internalerrposition(pg_mbstrlen_with_len(sql, suffix->at_sign) + 1));
+		if (!suffix->claimed)
+			ereport(
+				ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("\"@%s\" does not follow the name of a table to read or write",
+					   suffix->link),
+				errhint(
+					"Write [schema.]table@link, then any alias.  For remote DDL, use repl.exec()."),
+				internalerrquery(sql),
+				internalerrposition(pg_mbstrlen_with_len(sql, suffix->at_sign) + 1));
 	}
 	parsed.tables = search.tables;
 	return parsed;

@@ -22,7 +22,7 @@
 #include "log/storage.h"
 #include "log/wakeup.h"
 
-/* Without shared memory nobody wakes us; with it, COMMIT PREPARED does not. */
+/* Without shared memory nobody wakes us; with it, we look again in case. */
 #define POLL_MILLISECONDS 10
 #define RECHECK_MILLISECONDS 1000
 

@@ -154,15 +154,9 @@ repl_add_object(PG_FUNCTION_ARGS)
 static List *
 check_statements(const char *sql)
 {
-	ErrorData *error;
-	List *statements = try_raw_parser(sql, &error);
+	List *statements = parse_script(sql, "to replicate");
 	ListCell *cell;
 
-	if (error)
-		report_syntax_error(error, sql);
-	if (statements == NIL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("there is no statement to replicate"));
 	foreach(cell, statements)
 	{
 		Node *statement = lfirst_node(RawStmt, cell)->stmt;

@@ -1,0 +1,436 @@
+/*
+ * expressions.c
+ *		Which expressions mean the same at the remote side, and how they get there.
+ *
+ * ship_expression copies a tree.  Whatever needs no remote row becomes a parameter that is computed
+ * here; for anything else that the remote side could understand otherwise, the shipment is refused.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_collation.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "base/compat.h"
+#include "change/codec.h"
+#include "synonym/ship.h"
+
+static bool
+is_built_in(Oid object)
+{
+	return object < FirstGenbkiObjectId;
+}
+
+/* The text of money and XML depends on settings, and that of reg* on the database. */
+static bool
+type_is_portable(Oid type)
+{
+	Oid element;
+
+	if (type == INT4OID || type == INT8OID || type == TEXTOID || type == BOOLOID)
+		return true;
+	element = OidIsValid(get_element_type(type)) ? get_element_type(type) : type;
+	return is_built_in(type) && element != MONEYOID && element != XMLOID &&
+		   get_typtype(element) != TYPTYPE_PSEUDO && type_travels_in_binary(type);
+}
+
+static bool
+uses_row(Node *node, void *argument)
+{
+	const Shipment *shipment = argument;
+
+	if (node == NULL)
+		return false;
+	switch (nodeTag(node))
+	{
+		case T_Var:
+			return shipment->relids == NULL ||
+				   bms_is_member(((Var *) node)->varno, shipment->relids);
+		case T_Param:
+			return ((Param *) node)->paramkind != PARAM_EXTERN &&
+				   ((Param *) node)->paramkind != PARAM_EXEC;
+		case T_Aggref:
+		case T_AlternativeSubPlan:
+		case T_CaseTestExpr:
+		case T_CurrentOfExpr:
+		case T_GroupingFunc:
+		case T_PlaceHolderVar:
+		case T_SetToDefault:
+		case T_SubLink:
+		case T_SubPlan:
+		case T_WindowFunc:
+			return true;
+		default:
+			return expression_tree_walker(node, uses_row, argument);
+	}
+}
+
+/* Whether it has one value for a whole remote statement. */
+bool
+needs_no_row(Node *expression, const Shipment *shipment)
+{
+	return !uses_row(expression, unconstify(Shipment *, shipment)) &&
+		   !expression_returns_set(expression) && !contain_volatile_functions(expression);
+}
+
+static Node *
+add_value(Node *expression, const char *cast, Shipment *shipment)
+{
+	Param *param = makeNode(Param);
+
+	shipment->values = lappend(shipment->values, expression);
+	shipment->casts = lappend(shipment->casts, pstrdup(cast));
+	param->paramkind = PARAM_EXTERN;
+	param->paramid = list_length(shipment->values);
+	param->paramtype = exprType(expression);
+	param->paramtypmod = -1;
+	param->location = -1;
+	return (Node *) param;
+}
+
+static Node *
+refuse(Node *node, Shipment *shipment)
+{
+	shipment->refused = true;
+	return node;
+}
+
+/* A literal has its type's collation, unless we say otherwise. */
+static Node *
+ship_value(Node *expression, Shipment *shipment)
+{
+	Oid type = getBaseType(exprType(expression));
+	Oid collation = exprCollation(expression);
+
+	if (type == UNKNOWNOID && IsA(expression, Const))
+		return expression;
+	if (!type_is_portable(type))
+		return refuse(expression, shipment);
+	if (shipment->relids == NULL && !IsA(expression, Const) && !IsA(expression, Param))
+		expression = eval_const_expressions(NULL, expression);
+	if (IsA(expression, Const) && exprType(expression) == type && collation == C_COLLATION_OID)
+		return expression;
+	if (OidIsValid(collation) && collation != get_typcollation(type))
+		return refuse(expression, shipment);
+	if (IsA(expression, Const) && exprType(expression) == type)
+		return expression;
+	return add_value(expression, type_cast_sql(type), shipment);
+}
+
+/* Where the context gives a literal its type, it can be of any. */
+Node *
+ship_assigned_value(Node *expression, Shipment *shipment)
+{
+	if (is_remote_default(expression))
+	{
+		SetToDefault *marker = makeNode(SetToDefault);
+
+		marker->typeId = exprType(expression);
+		return (Node *) marker;
+	}
+	if (!type_is_portable(exprType(expression)) && needs_no_row(expression, shipment))
+		return add_value(expression, "", shipment);
+	return ship_expression(expression, shipment);
+}
+
+static bool
+is_date_or_time(Oid type)
+{
+	return type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID || type == INTERVALOID;
+}
+
+/* These are stable only because of the time zone, which the remote transaction shares. */
+static bool
+depends_on_time_zone_only(Oid function)
+{
+	Oid *types;
+	int count;
+	Oid result = get_func_signature(function, &types, &count);
+
+	if (function == F_DATE_TRUNC_TEXT_TIMESTAMPTZ || function == F_EXTRACT_TEXT_TIMESTAMPTZ ||
+		function == F_DATE_PART_TEXT_TIMESTAMPTZ)
+		return true;
+	return (count == 2 || (count == 1 && result != INTERVALOID)) && is_date_or_time(types[0]) &&
+		   is_date_or_time(types[count - 1]) && (result == BOOLOID || is_date_or_time(result));
+}
+
+static bool
+function_stays_here(Oid function, void *unused)
+{
+	return !is_built_in(function) || (func_volatile(function) != PROVOLATILE_IMMUTABLE &&
+									  (func_volatile(function) != PROVOLATILE_STABLE ||
+									   !depends_on_time_zone_only(function)));
+}
+
+static bool
+function_minds_locale(Oid function, void *unused)
+{
+	switch (function)
+	{
+		case F_BPCHAREQ:
+		case F_BPCHARLIKE:
+		case F_BPCHARNE:
+		case F_BPCHARNLIKE:
+		case F_COUNT_ANY:
+		case F_NAMEEQ:
+		case F_NAMEEQTEXT:
+		case F_STARTS_WITH:
+		case F_TEXTCAT:
+		case F_TEXTEQ:
+		case F_TEXTEQNAME:
+		case F_TEXTLIKE:
+		case F_TEXTNE:
+		case F_TEXTNLIKE:
+		case F_TEXT_BPCHAR:
+		case F_VARCHAR_VARCHAR_INT4_BOOL:
+		case F_BPCHAR_BPCHAR_INT4_BOOL:
+			return false;
+		default:
+			return true;
+	}
+}
+
+static bool
+orders_alike(Oid collation, const Shipment *shipment)
+{
+	return !OidIsValid(collation) ||
+		   shipment->ordering >=
+			   (collation == DEFAULT_COLLATION_OID ? ORDERING_ALL : ORDERING_NAMED);
+}
+
+static bool
+collation_is_safe(Node *node, const Shipment *shipment)
+{
+	Oid collation = exprInputCollation(node);
+
+	return orders_alike(collation, shipment) ||
+		   (!IsA(node, MinMaxExpr) && get_collation_isdeterministic(collation) &&
+			!check_functions_in_node(node, function_minds_locale, NULL));
+}
+
+static bool
+all_are_portable(const List *expressions)
+{
+	ListCell *cell;
+
+	foreach(cell, expressions)
+	{
+		Node *expression = lfirst(cell);
+
+		if (IsA(expression, TargetEntry))
+			expression = (Node *) ((TargetEntry *) expression)->expr;
+		if (!type_is_portable(exprType(expression)))
+			return false;
+	}
+	return true;
+}
+
+void
+ship_sort_clauses(const List *clauses, List *targets, Shipment *shipment)
+{
+	ListCell *cell;
+
+	foreach(cell, clauses)
+	{
+		SortGroupClause *clause = lfirst(cell);
+		Node *key = get_sortgroupclause_expr(clause, targets);
+
+		shipment->refused |= !is_built_in(clause->sortop) || !type_is_portable(exprType(key)) ||
+							 !orders_alike(exprCollation(key), shipment);
+	}
+}
+
+/* The labels of an enum are the same at both sides, but perhaps not their order. */
+static bool
+compares_enums(Oid operator, const List * arguments)
+{
+	Oid function = get_opcode(operator);
+
+	return (function == F_ENUM_EQ || function == F_ENUM_NE) &&
+		   (IsA(linitial(arguments), Var) || IsA(lsecond(arguments), Var));
+}
+
+static List *
+ship_enum_operands(const List *operands, Shipment *shipment)
+{
+	return list_make2(ship_assigned_value(linitial(operands), shipment),
+					  ship_assigned_value(lsecond(operands), shipment));
+}
+
+/* The deparser knows "CASE x WHEN y" only in the shape that the parser gives it. */
+static bool
+case_can_be_written(const CaseExpr *expression)
+{
+	ListCell *cell;
+
+	foreach(cell, expression->arg ? expression->args : NIL)
+	{
+		const OpExpr *test = (OpExpr *) lfirst_node(CaseWhen, cell)->expr;
+
+		if (!IsA(test, OpExpr) || list_length(test->args) != 2 ||
+			!IsA(strip_implicit_coercions(linitial(test->args)), CaseTestExpr))
+			return false;
+	}
+	return true;
+}
+
+static bool
+row_comparison_is_safe(const RowCompareExpr *comparison, const Shipment *shipment)
+{
+	ListCell *cell;
+
+	foreach(cell, comparison->inputcollids)
+		if (!orders_alike(lfirst_oid(cell), shipment))
+			return false;
+	return all_are_portable(comparison->largs) && all_are_portable(comparison->rargs);
+}
+
+/* The planner turns COLLATE into a relabelling, which the deparser would not show. */
+static bool
+relabelling_is_safe(const RelabelType *relabel)
+{
+	Oid before = exprCollation((Node *) relabel->arg);
+
+	return type_is_portable(relabel->resulttype) &&
+		   type_is_portable(getBaseType(exprType((Node *) relabel->arg))) &&
+		   (!OidIsValid(relabel->resultcollid) || relabel->resultcollid == before);
+}
+
+/* Apart from its functions, its collation and its operands. */
+static bool
+node_is_safe(Node *node, Shipment *shipment)
+{
+	switch (nodeTag(node))
+	{
+		case T_BooleanTest:
+		case T_BoolExpr:
+		case T_CaseTestExpr:
+		case T_CoalesceExpr:
+		case T_GroupingFunc:
+		case T_SetToDefault:
+		case T_SubLink:
+			return true;
+		case T_Param:
+			return ((Param *) node)->paramkind == PARAM_SUBLINK;
+		case T_NullTest:
+			return !((NullTest *) node)->argisrow;
+		case T_CaseExpr:
+			return case_can_be_written((CaseExpr *) node);
+		case T_CollateExpr:
+			return ((CollateExpr *) node)->collOid == C_COLLATION_OID;
+		case T_RelabelType:
+			return relabelling_is_safe((RelabelType *) node);
+		case T_RowCompareExpr:
+			return row_comparison_is_safe((RowCompareExpr *) node, shipment);
+		case T_SubscriptingRef:
+			return ((SubscriptingRef *) node)->refassgnexpr == NULL &&
+				   type_is_portable(((SubscriptingRef *) node)->refcontainertype);
+		case T_DistinctExpr:
+		case T_NullIfExpr:
+		case T_OpExpr:
+			return is_built_in(((OpExpr *) node)->opno) &&
+				   all_are_portable(((OpExpr *) node)->args);
+		case T_ScalarArrayOpExpr:
+			return is_built_in(((ScalarArrayOpExpr *) node)->opno) &&
+				   all_are_portable(((ScalarArrayOpExpr *) node)->args);
+		case T_FuncExpr:
+			return type_is_portable(exprType(node)) && all_are_portable(((FuncExpr *) node)->args);
+		case T_WindowFunc:
+			return all_are_portable(((WindowFunc *) node)->args);
+		case T_Aggref:
+			ship_sort_clauses(((Aggref *) node)->aggorder, ((Aggref *) node)->args, shipment);
+			return ((Aggref *) node)->aggsplit == AGGSPLIT_SIMPLE &&
+				   (((Aggref *) node)->aggfnoid == F_COUNT_ANY ||
+					all_are_portable(((Aggref *) node)->args));
+		case T_ArrayCoerceExpr:
+		case T_ArrayExpr:
+		case T_CoerceViaIO:
+		case T_MinMaxExpr:
+			return type_is_portable(exprType(node));
+		default:
+			return false;
+	}
+}
+
+/* A planner's tables are numbered anew. */
+static Node *
+ship_column(const Var *original, Shipment *shipment)
+{
+	Var *var = copyObject(unconstify(Var *, original));
+
+	if (shipment->relids)
+	{
+		var->varnosyn = var->varno = bms_member_index(shipment->relids, var->varno) + 1;
+		var->varattnosyn = var->varattno;
+	}
+	shipment->refused |= var->varattno <= 0;
+	return (Node *) var;
+}
+
+/* What holds expressions without being one. */
+static bool
+is_clause(const Node *node)
+{
+	return IsA(node, List) || IsA(node, TargetEntry) || IsA(node, CaseWhen) ||
+		   IsA(node, FromExpr) || IsA(node, JoinExpr) || IsA(node, RangeTblRef) ||
+		   IsA(node, SetOperationStmt) || IsA(node, SortGroupClause) || IsA(node, IntList);
+}
+
+static Node *
+ship_structure(Node *node, Shipment *shipment)
+{
+	if (IsA(node, Query))
+		return (Node *) ship_query((Query *) node, shipment);
+	if (IsA(node, CommonTableExpr))
+		shipment->refused |= ((CommonTableExpr *) node)->search_clause != NULL ||
+							 ((CommonTableExpr *) node)->cycle_clause != NULL;
+	else if (IsA(node, RangeTblFunction))
+		shipment->refused |= !IsA(((RangeTblFunction *) node)->funcexpr, FuncExpr) ||
+							 !((FuncExpr *) ((RangeTblFunction *) node)->funcexpr)->funcretset;
+	else if (!is_clause(node))
+		return NULL;
+	return expression_tree_mutator(node, ship_expression, shipment);
+}
+
+/* A tree mutator.  Its result is of no use if the shipment is refused. */
+Node *
+ship_expression(Node *node, void *argument)
+{
+	Shipment *shipment = argument;
+	Node *structure;
+
+	if (node == NULL || shipment->refused)
+		return node;
+	structure = ship_structure(node, shipment);
+	if (structure)
+		return structure;
+	if (IsA(node, NamedArgExpr))
+		return refuse(node, shipment);
+	if (needs_no_row(node, shipment))
+		return ship_value(node, shipment);
+	if (IsA(node, Var))
+		return ship_column((Var *) node, shipment);
+	if (IsA(node, OpExpr) && compares_enums(((OpExpr *) node)->opno, ((OpExpr *) node)->args))
+	{
+		OpExpr *copy = copyObject((OpExpr *) node);
+
+		copy->args = ship_enum_operands(copy->args, shipment);
+		return (Node *) copy;
+	}
+	if (IsA(node, ScalarArrayOpExpr) &&
+		compares_enums(((ScalarArrayOpExpr *) node)->opno, ((ScalarArrayOpExpr *) node)->args))
+	{
+		ScalarArrayOpExpr *copy = copyObject((ScalarArrayOpExpr *) node);
+
+		copy->args = ship_enum_operands(copy->args, shipment);
+		return (Node *) copy;
+	}
+	if (!node_is_safe(node, shipment) || check_functions_in_node(node, function_stays_here, NULL) ||
+		!collation_is_safe(node, shipment))
+		return refuse(node, shipment);
+	return expression_tree_mutator(node, ship_expression, shipment);
+}
