@@ -22,7 +22,9 @@ use Bench::Workload::Jobs;
 use Bench::Workload::Latency;
 use Bench::Workload::Memory;
 use Bench::Workload::Push;
+use Bench::Workload::Synonyms;
 use Bench::Workload::Tpch;
+use Bench::Workload::TwoPhase;
 use Bench::Workload::Views;
 use Bench::Workload::Wire;
 use Bench::Workload::Writers;
@@ -36,6 +38,7 @@ my @workloads = pairs(
     Bench::Workload::Continuous::workloads(), Bench::Workload::Views::workloads(),
     Bench::Workload::Tpch::workloads(),       Bench::Workload::Force::workloads(),
     Bench::Workload::Wire::workloads(),       Bench::Workload::Push::workloads(),
+    Bench::Workload::Synonyms::workloads(),   Bench::Workload::TwoPhase::workloads(),
 );
 
 # A word names a workload, or every workload that has it before the slash.

@@ -7,10 +7,11 @@ use experimental qw(signatures);
 
 use Bench::Server;
 use Exporter qw(import);
+use File::Temp;
 
 our @EXPORT_OK = qw(
   ROWS_PER_SCALE PGBENCH_TABLES load_pgbench run_pgbench run_pgbench_for pipeline_pgbench
-  update_accounts insert_accounts load_items insert_items check_copy
+  update_accounts insert_accounts load_items insert_items run_script check_rows check_copy
 );
 
 use constant ROWS_PER_SCALE => 100_000;
@@ -79,6 +80,26 @@ sub load_items ($db, $table, $rows, %shape) {
 # Returns the statement that adds the items with these numbers.
 sub insert_items ($table, $from, $to, %shape) {
     return "INSERT INTO $table " . _items($from, $to, %shape);
+}
+
+# Has one pgbench client repeat a script for a second, with :id a random key of
+# this many items.  Returns the mean seconds of a transaction, and their number.
+sub run_script ($db, $script, $items, $seed, $protocol = 'prepared') {
+    my $file = File::Temp->new;
+    print {$file} "\\set id random(1, $items)\n$script\n";
+    close $file or die "$file: $!\n";
+
+    my $output = Bench::Server::output_of(qw(pgbench -n -T 1 -M), $protocol, '-f', $file,
+        "--random-seed=$seed", $db->client_conninfo);
+    my ($count, $rate) = $output =~ /actually processed: (\d+).*^tps = ([\d.]+)/ms
+      or die "pgbench printed no rate:\n$output\n";
+    return (1 / $rate, $count);
+}
+
+sub check_rows ($db, $query, $wanted) {
+    my $found = $db->query($query);
+    die "$query gave $found, not $wanted\n" if $found ne $wanted;
+    return;
 }
 
 # Dies unless two FROM items hold the same rows.  A record's hash is linear in

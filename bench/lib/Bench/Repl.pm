@@ -9,9 +9,9 @@ use Exporter   qw(import);
 use List::Util qw(pairs);
 
 our @EXPORT_OK = qw(
-  create_link create_logs create_view define_view can_be_fast
+  create_link alter_link create_synonym create_logs create_view define_view can_be_fast
   refresh force_refresh refresh_statement check_method
-  create_master_group push_to push_statement check_parked
+  create_master_group make_synchronous push_to push_statement check_parked
 );
 
 sub _install ($db) {
@@ -22,6 +22,16 @@ sub _install ($db) {
 sub create_link ($db, $master, $name = 'hq') {
     _install($db);
     $db->query(sprintf q{SELECT repl.create_link('%s', '%s')}, $name, $master->remote_conninfo);
+    return;
+}
+
+sub alter_link ($db, $name, $to) {
+    $db->query(sprintf q{SELECT repl.alter_link('%s', '%s')}, $name, $to->remote_conninfo);
+    return;
+}
+
+sub create_synonym ($db, $name, $target) {
+    $db->query("SELECT repl.create_synonym('$name', '$target')");
     return;
 }
 
@@ -80,6 +90,11 @@ sub create_master_group ($tables, @names_and_sessions) {
     }
     $first->value->query(sprintf q{SELECT repl.create_master_group('bench', '%s')}, join ', ', @{$tables});
     $first->value->query(sprintf q{SELECT repl.add_master('bench', '%s', copy_rows => false)}, $_->key) for @others;
+    return;
+}
+
+sub make_synchronous ($db, $site) {
+    $db->query("SELECT repl.alter_master('bench', '$site', synchronous => true)");
     return;
 }
 

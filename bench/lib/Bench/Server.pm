@@ -12,13 +12,14 @@ use File::Temp;
 use IO::Socket::INET;
 
 my %DEFAULTS = (
-    shared_buffers     => '1GB',
-    max_wal_size       => '8GB',
-    checkpoint_timeout => '1d',
-    synchronous_commit => 'off',
-    autovacuum         => 'off',
-    jit                => 'off',
-    listen_addresses   => '127.0.0.1',
+    shared_buffers            => '1GB',
+    max_wal_size              => '8GB',
+    checkpoint_timeout        => '1d',
+    synchronous_commit        => 'off',
+    autovacuum                => 'off',
+    jit                       => 'off',
+    listen_addresses          => '127.0.0.1',
+    max_prepared_transactions => 100,
 );
 
 sub new ($class, $name, %settings) {

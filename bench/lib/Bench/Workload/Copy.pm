@@ -7,6 +7,7 @@ use warnings;
 use experimental qw(signatures);
 
 use Bench::Data   qw(load_pgbench update_accounts check_copy);
+use Bench::Remote qw(create_peer_server);
 use Bench::Repl   qw(create_link create_logs create_view refresh);
 use Bench::Report qw(medians report thousands);
 
@@ -19,17 +20,13 @@ sub workloads () {
 # Returns sessions at the master and at the branch, which has all three kinds of link.
 sub _sites ($bench) {
     my ($source, $copy) = map { $bench->{$_}->create_database('bench') } qw(master branch);
-    my %to = $source->remote_options;
 
     load_pgbench($source, $bench->{rows});
     create_logs($source, 'pgbench_accounts');
     create_link($copy, $source);
-    $copy->query(<<~"SQL");
+    create_peer_server($copy, $source);
+    $copy->query(<<~'SQL');
         CREATE EXTENSION dblink;
-        CREATE EXTENSION postgres_fdw;
-        CREATE SERVER peer FOREIGN DATA WRAPPER postgres_fdw
-            OPTIONS (host '$to{host}', port '$to{port}', dbname '$to{dbname}');
-        CREATE USER MAPPING FOR PUBLIC SERVER peer OPTIONS (user '$to{user}', password '$to{password}');
         IMPORT FOREIGN SCHEMA public LIMIT TO (pgbench_accounts) FROM SERVER peer INTO public;
         SELECT dblink_connect('hq', 'peer');
         SELECT FROM repl.query('hq', 'SELECT 1') t (one int)

@@ -1,12 +1,13 @@
-# Peak private memory around a huge transaction or backlog.  Needs Linux's /proc.
+# Peak private memory around a huge transaction, backlog or scan.  Needs Linux's /proc.
 package Bench::Workload::Memory;
 
 use v5.26;
 use warnings;
 use experimental qw(signatures);
 
-use Bench::Data qw(load_items insert_items check_copy);
-use Bench::Repl qw(
+use Bench::Data   qw(load_items insert_items check_rows check_copy);
+use Bench::Remote qw(synonyms foreign_tables);
+use Bench::Repl   qw(
   create_link create_logs create_view refresh_statement check_method
   create_master_group push_statement check_parked
 );
@@ -16,7 +17,7 @@ use List::Util    qw(max);
 my $SAMPLE_SECONDS = 0.01;
 
 sub workloads () {
-    return (memory => \&_memory, push_memory => \&_push_memory);
+    return (memory => \&_memory, push_memory => \&_push_memory, synonym_memory => \&_synonym_memory);
 }
 
 # In megabytes; zero for a process that has just ended.
@@ -129,6 +130,43 @@ sub _push_memory ($bench) {
             ours => $large->[$i]{$_}, theirs => $small->[$i]{$_}, unit => 'MB',
             against => $small->[$i]{what}, limit => $limit)
           for qw(writer sender receiver);
+    }
+    return;
+}
+
+# Returns the peaks at the branch and at the master of a scan, then those of an insert.
+sub _remote_peaks ($source, $db, $rows) {
+    $db->query('CREATE AGGREGATE local_sum(int) (sfunc = int4_sum, stype = bigint)');    # cannot be sent
+    my $scan = 'SELECT %1$s(id), %1$s(n), %1$s(amount), count(filler) FROM many_items';
+    my ($sums, @scan) = _peaks(sprintf($scan, 'local_sum'), $db, $source);
+    check_rows($source, sprintf($scan, 'sum'), "@{$sums}");
+
+    load_items($db, 'local_items', $rows);
+    $source->query('TRUNCATE items');
+    my (undef, @insert) = _peaks('INSERT INTO items SELECT * FROM local_items', $db, $source);
+    check_copy($db, 'local_items', $source, 'items');
+    return [ @scan, @insert ];
+}
+
+# Without batches, postgres_fdw's insert would take most of a minute.
+sub _synonym_memory ($bench) {
+    $bench->{branch}->preload('repl');
+    my $source = $bench->{master}->create_database('source');
+    my $rows   = $bench->{rows};
+    load_items($source, $_, 0) for qw(items many_items);
+
+    # New sessions have no link open.
+    my @databases = map { $_->another } synonyms($bench, 'ours', $source),
+      foreign_tables($bench, 'theirs', $source, batch_size => 100);
+    $source->query('ALTER TABLE many_items DROP CONSTRAINT many_items_pkey, SET UNLOGGED');    # loads faster
+    $source->query(insert_items('many_items', 1, 10 * $rows));
+
+    my ($ours, $theirs) = map { _remote_peaks($source, $_, $rows) } @databases;
+    for my $step ([ scan => 10 * $rows, 'postgres_fdw' ], [ INSERT => $rows, 'with batch_size 100' ]) {
+        my ($command, $size, $against) = @{$step};
+        report($bench, "$command of " . thousands($size) . ": $_",
+            ours => shift @{$ours}, theirs => shift @{$theirs}, unit => 'MB', against => $against)
+          for qw(branch master);
     }
     return;
 }

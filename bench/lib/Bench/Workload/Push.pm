@@ -6,10 +6,10 @@ use v5.26;
 use warnings;
 use experimental qw(signatures);
 
-use Bench::Data     qw(PGBENCH_TABLES load_pgbench pipeline_pgbench);
+use Bench::Data     qw(PGBENCH_TABLES load_pgbench pipeline_pgbench check_rows);
 use Bench::Follower qw(masters);
 use Bench::Relay;
-use Bench::Repl   qw(push_to);
+use Bench::Repl   qw(alter_link push_to);
 use Bench::Report qw(medians report);
 
 my $RESOLVED_PERCENT = 10;
@@ -21,12 +21,6 @@ my $ROUND_TRIPS = 4;
 
 sub workloads () {
     return ('push/variants' => \&_variants);
-}
-
-sub _expect ($db, $query, $wanted) {
-    my $found = $db->query($query);
-    die "$query gave $found, not $wanted\n" if $found ne $wanted;
-    return;
 }
 
 # Runs the sub while conflicts on an account's balance are resolved.  Then sends
@@ -58,7 +52,7 @@ sub _resolved ($hq, $branch, $change) {
 
         my $before  = $branch->query('SELECT count(*) FROM repl.conflicts');
         my $seconds = push_to($hq, 'branch');
-        _expect($branch, "SELECT count(*) - $before FROM repl.conflicts", scalar @accounts);
+        check_rows($branch, "SELECT count(*) - $before FROM repl.conflicts", scalar @accounts);
         return $seconds;
     });
 }
@@ -78,14 +72,14 @@ sub _parked ($hq, $branch, $change) {
     _change_accounts($branch, 'aid < 0');
     $change->();
     my $seconds = push_to($hq, 'branch', $PARKED);
-    _expect($branch, 'SELECT count(*) FROM repl.deferred_errors', $PARKED);
-    _with_additive($hq, $branch, sub { _expect($branch, 'SELECT repl.retry_error()', $PARKED) });
+    check_rows($branch, 'SELECT count(*) FROM repl.deferred_errors', $PARKED);
+    _with_additive($hq, $branch, sub { check_rows($branch, 'SELECT repl.retry_error()', $PARKED) });
     return $seconds;
 }
 
 # Leads the link to the branch through a relay or directly, and opens it.
 sub _route ($hq, $to) {
-    $hq->query(sprintf q{SELECT repl.alter_link('branch', '%s')}, $to->remote_conninfo);
+    alter_link($hq, 'branch', $to);
     push_to($hq, 'branch');
     return;
 }
