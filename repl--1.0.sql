@@ -596,8 +596,11 @@ CREATE TABLE repl.mview_data (
     refreshes bigint NOT NULL DEFAULT 0,
     last_refresh timestamptz,
     last_method text,
-    complete_seconds float8         -- that the last complete refresh took
+    complete_seconds float8,        -- that the last complete refresh took
+    has_parts bool NOT NULL DEFAULT false,
+    part_of int                     -- see parts.c
 );
+CREATE INDEX ON repl.mview_data (part_of) WHERE part_of IS NOT NULL;
 CREATE INDEX ON repl.mview_data (refresh_group);
 CREATE INDEX ON repl.mview_data (job);
 
@@ -727,7 +730,7 @@ FROM repl.mview_data m
      LEFT JOIN repl.group_data g ON g.id = m.refresh_group
      LEFT JOIN repl.job_data j ON j.job = coalesce(m.job, g.job),
      repl.staleness(m.mview) staleness
-WHERE repl.may_monitor(c.relowner);
+WHERE m.part_of IS NULL AND repl.may_monitor(c.relowner);
 
 CREATE VIEW repl.mview_dependencies WITH (security_barrier) AS
 WITH RECURSIVE reads (mview, relation) AS (
@@ -761,7 +764,7 @@ SELECT m.mview, h.started, h.duration, h.method, h.inserted, h.updated, h.delete
 FROM repl.refresh_data h
      JOIN repl.mview_data m ON m.id = h.mview
      JOIN pg_class c ON c.oid = m.mview
-WHERE repl.may_monitor(c.relowner);
+WHERE m.part_of IS NULL AND repl.may_monitor(c.relowner);
 
 --
 -- Master groups
@@ -1117,10 +1120,12 @@ FROM repl.conflict_data d, repl.describe_conflicts(d.data, repl.may_monitor(d.re
 
 -- The jobs that refresh over a link, for telling which links are down.
 CREATE VIEW repl.link_job_data AS
-SELECT DISTINCT m.link, u.job
-FROM repl.mview_data m LEFT JOIN repl.group_data g ON g.id = m.refresh_group,
+SELECT DISTINCT r.link, u.job
+FROM repl.mview_data r
+     JOIN repl.mview_data m ON m.id = coalesce(r.part_of, r.id)
+     LEFT JOIN repl.group_data g ON g.id = m.refresh_group,
      unnest(ARRAY[m.job, g.job]) u (job)
-WHERE m.link IS NOT NULL;
+WHERE r.link IS NOT NULL;
 
 CREATE VIEW repl.health (severity, object, problem, remedy) WITH (security_barrier) AS
 WITH own_jobs AS (

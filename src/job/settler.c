@@ -131,7 +131,8 @@ settler_request(TimestampTz due)
 	if (scheduler && due != DT_NOEND)
 		queue_announce((QueueKey){MyDatabaseId, QUEUE_RECOVERY}, due);
 	if (scheduler || RecoveryInProgress() ||
-		(due == DT_NOEND && !catalog_row("SELECT FROM repl.partner_data LIMIT 1", "")))
+		(due == DT_NOEND &&
+		 (IsInParallelMode() || !catalog_row("SELECT FROM repl.partner_data LIMIT 1", ""))))
 		return;
 	worker = describe_worker(SETTLER_NAME, "repl_settler_main");
 	worker.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);

@@ -51,9 +51,9 @@ used_by_user(const List *links)
 	return used;
 }
 
-/* Those that have written.  Sets *unable to those of them that cannot prepare. */
-static List *
-probe_writers(const List *links, List **unable)
+/* Asks them.  Adds to *unable those of the writers that cannot prepare. */
+List *
+links_that_wrote(const List *links, List **unable)
 {
 	List *writers = NIL;
 	ListCell *cell;
@@ -108,7 +108,7 @@ find_writers(List *links, List **preparing)
 	if (list_length(links) + (stake != STAKE_NONE) <= 1)
 		return links;
 	if (stake == STAKE_RECORDS || !all_have_written(links))
-		links = probe_writers(links, &unable);
+		links = links_that_wrote(links, &unable);
 	if (list_length(links) + (stake != STAKE_NONE) <= 1)
 		return links;
 	foreach(cell, links)
@@ -222,7 +222,7 @@ links_before_prepare(void)
 {
 	List *links = open_links();
 	List *unable = NIL;
-	List *writers = probe_writers(links, &unable);
+	List *writers = links_that_wrote(links, &unable);
 	ListCell *cell;
 
 	foreach(cell, links)

@@ -130,7 +130,7 @@ extern void link_submit(Link *link, const char *sql);
 extern void link_note_write(Link *link);
 extern void link_close_cursor(Link *link, const char *name);
 extern void link_check_global_name(Link *link);
-extern void link_borrow_snapshot(Link *link);
+extern bool link_borrow_snapshot(Link *link, bool required);
 extern void link_return_snapshot(Link *link);
 extern void link_after_commit(Link *link, const char *sql);
 extern void link_require_transaction(const Link *link);
@@ -138,6 +138,7 @@ extern void links_at_xact(XactEvent event);
 extern void links_at_subxact(SubXactEvent event);
 
 /* commit.c */
+extern List *links_that_wrote(const List *links, List **unable);
 extern void links_before_commit(void);
 extern void links_before_prepare(void);
 extern void links_after_commit(void);

@@ -279,6 +279,19 @@ byte_offset(const char *sql, int character)
 	return pg_mbcharcliplen(sql, (int) strlen(sql), character - 1);
 }
 
+/* An error callback that makes a position point into "sql" instead of the user's statement. */
+void
+point_into_sql(void *sql)
+{
+	int position = geterrposition();
+
+	if (position <= 0)
+		return;
+	errposition(0);
+	internalerrposition(position);
+	internalerrquery(sql);
+}
+
 /* Makes the error point into "sql" instead of the user's statement. */
 void
 report_syntax_error(ErrorData *error, const char *sql)

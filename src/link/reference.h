@@ -41,6 +41,7 @@ extern void scanner_start(Scanner *scanner, const char *sql);
 extern void scanner_next(Scanner *scanner);
 extern const char *scanner_text(const Scanner *scanner);
 extern List *try_raw_parser(const char *sql, ErrorData **error);
+extern void point_into_sql(void *sql);
 extern void report_syntax_error(ErrorData *error, const char *sql) __attribute__((noreturn));
 extern List *parse_script(const char *sql, const char *purpose);
 extern LinkedSql parse_linked_sql(const char *sql);

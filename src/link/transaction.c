@@ -111,7 +111,7 @@ append_catch_up(StringInfo sql, Link *link, bool for_user)
 	}
 	link->date_style = iso_date_style();
 	link->time_zone = session_timezone;
-	append_lock_timeout(sql, link, for_user);
+	append_lock_timeout(sql, link, for_user && !link->borrowed);
 	link->use.by_user |= for_user;
 	link->use.by_us |= !for_user;
 }
@@ -324,14 +324,35 @@ link_close_cursor(Link *link, const char *name)
 	MemoryContextSwitchTo(caller);
 }
 
+static bool
+can_end_early(Link *link)
+{
+	const LinkUse *use = &link->use;
+
+	return !use->executed && !use->wrote && use->cursors == 0 &&
+		   !(use->by_user && links_that_wrote(list_make1(link), &(List *){NIL}));
+}
+
 /*
- * Until link_return_snapshot, all statements see one snapshot.  This replaces a
- * READ COMMITTED remote transaction, which must not have written anything.
+ * Until link_return_snapshot, all statements see one snapshot.  This replaces a READ COMMITTED
+ * remote transaction.  If that is still needed, it fails or, unless "required", returns false.
  */
-void
-link_borrow_snapshot(Link *link)
+bool
+link_borrow_snapshot(Link *link, bool required)
 {
 	require_free(link);
+	if (link->depth > 0 && !can_end_early(link))
+	{
+		if (required)
+			ereport(
+				ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("cannot refresh at one instant after writing over link \"%s\"",
+					   NameStr(link->name)),
+				errdetail("The refresh reads the link several times, and so needs a snapshot of "
+						  "its own."),
+				errhint("Commit first, or use a REPEATABLE READ transaction."));
+		return false;
+	}
 	link->borrowed = true;
 	if (link->depth == 0)
 		open_transaction(link, false, NULL);
@@ -340,6 +361,7 @@ link_borrow_snapshot(Link *link)
 		link->depth = 0;
 		catch_up(link, false, "COMMIT;", NULL);
 	}
+	return true;
 }
 
 void

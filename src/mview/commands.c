@@ -19,6 +19,7 @@
 #include "mview/definition.h"
 #include "mview/fetch.h"
 #include "mview/guard.h"
+#include "mview/parts.h"
 #include "mview/refresh.h"
 #include "mview/scheduled.h"
 #include "mview/table.h"
@@ -87,9 +88,9 @@ text_is_set(FunctionCallInfo fcinfo, int number)
 static Answer *
 describe(Mview *mview)
 {
-	return fetch_description(mview, mview->method == METHOD_FAST && !mview->on_commit
-										? WISH_PREPARATION
-										: WISH_DESCRIPTION);
+	return mview_describe(mview, mview->method == METHOD_FAST && !mview->on_commit
+									 ? WISH_PREPARATION
+									 : WISH_DESCRIPTION);
 }
 
 static Oid
@@ -178,7 +179,7 @@ repl_create_mview(PG_FUNCTION_ARGS)
 		mview.relid = table_create(name, columns, optional_text_argument(fcinfo, CREATE_TABLESPACE),
 								   optional_text_argument(fcinfo, CREATE_STORAGE),
 								   description->key.count > 0 || description->slice_is_one_row);
-	mview_insert(&mview);
+	mview_insert(&mview, 0);
 	store_query(&mview, description);
 	mview_set_schedule(
 		&mview, optional_text_argument(fcinfo, CREATE_SCHEDULE),
@@ -281,6 +282,8 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 		replace_query(mview, query);
 	else if (method && mview->method == METHOD_FAST)
 		(void) describe(mview);
+	if (!mview->has_parts || !mview_follows_log(mview))
+		parts_drop(mview);
 	mview_save(mview);
 	if (!PG_ARGISNULL(ALTER_SCHEDULE))
 		mview_set_schedule(mview, optional_text_argument(fcinfo, ALTER_SCHEDULE), NULL);
@@ -301,6 +304,8 @@ mview_forget(Mview *mview)
 	mview_set_schedule(mview, NULL, NULL);
 	mview_delete(mview);
 	definition_drop(mview);
+	if (mview->has_parts)
+		parts_drop(mview);
 }
 
 void

@@ -12,6 +12,7 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "commands/view.h"
+#include "mview/parts.h"
 #include "nodes/makefuncs.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
@@ -24,6 +25,7 @@
 #include "link/reference.h"
 #include "mview/definition.h"
 #include "mview/table.h"
+#include "synonym/synonym.h"
 
 static bool
 writes_in_with(const SelectStmt *select)
@@ -50,26 +52,11 @@ only_select(const List *statements)
 	return raw;
 }
 
-/* Makes an error's position point into the query instead of the user's statement. */
-static void
-point_into_query(void *sql)
-{
-	int position = geterrposition();
-
-	if (position > 0)
-	{
-		errposition(0);
-		internalerrposition(position);
-		internalerrquery(sql);
-	}
-}
-
 /* As a subquery, it can neither write nor have INTO, and its literals get a type. */
 static Query *
 analyze_as_subquery(Node *select, const char *sql, bool stored)
 {
-	ErrorContextCallback callback = {error_context_stack, point_into_query,
-									 unconstify(char *, sql)};
+	ErrorContextCallback callback = {error_context_stack, point_into_sql, unconstify(char *, sql)};
 	ColumnRef star = {.type = T_ColumnRef, .fields = list_make1(makeNode(A_Star)), .location = -1};
 	ResTarget all = {.type = T_ResTarget, .val = (Node *) &star, .location = -1};
 	RangeSubselect from = {
@@ -96,27 +83,18 @@ analyze_query(const char *sql)
 	return analyze_as_subquery(only_select(raw_parser(sql, RAW_PARSE_DEFAULT))->stmt, sql, false);
 }
 
-/* The one link that all the tables are on, or NULL if all are local. */
+/* The one link that all the tables are on, or NULL. */
 static const char *
 common_link(const List *tables)
 {
-	TableReference *first = tables ? linitial(tables) : NULL;
+	const char *link = tables ? ((TableReference *) linitial(tables))->link : NULL;
 	ListCell *cell;
 
-	foreach(cell, tables)
-	{
-		TableReference *other = lfirst(cell);
-
-		if (first->link == other->link ||
-			(first->link && other->link && strcmp(first->link, other->link) == 0))
-			continue;
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("tables \"%s\" and \"%s\" are at different sites", first->table->relname,
-					   other->table->relname),
-				errhint("Give every table the same @link, or make a view for each site and a local "
-						"view that combines them."));
-	}
-	return first ? first->link : NULL;
+	foreach(cell, link ? tables : NIL)
+		if (((TableReference *) lfirst(cell))->link == NULL ||
+			strcmp(((TableReference *) lfirst(cell))->link, link) != 0)
+			return NULL;
+	return link;
 }
 
 /* Gives the view a new query, in memory, under the current role and settings. */
@@ -131,14 +109,19 @@ definition_set(Mview *mview, const char *sql)
 	mview->link = common_link(parsed.tables);
 	mview->remote_query = NULL;
 	mview->new_query = NULL;
+	mview->has_parts = false;
 	mview->query_columns = NIL;
 	mview->search_path = pstrdup(namespace_search_path);
 	mview->time_zone = pstrdup(pg_get_timezone_name(session_timezone));
 	mview->date_style = iso_date_style();
 	if (mview->link)
+	{
 		mview->remote_query = raw->stmt_len > 0 ? pnstrdup(start, raw->stmt_len) : start;
-	else
-		mview->new_query = analyze_as_subquery(raw->stmt, sql, true);
+		return;
+	}
+	mview->proxies = proxies_create(parsed.tables, false);
+	mview->new_query = analyze_as_subquery(raw->stmt, sql, true);
+	place_remote_tables(mview);
 }
 
 static char *
@@ -162,16 +145,13 @@ definition_drop(const Mview *mview)
 }
 
 /* With security_invoker, the privileges that count are those of whoever owns the table then. */
-void
-definition_store(Mview *mview)
+static void
+store_local_query(const Mview *mview)
 {
 	CreateStmt *create = makeNode(CreateStmt);
 	SavedIdentity saved;
 	Oid view;
 
-	definition_drop(mview);
-	if (mview->new_query == NULL)
-		return;
 	if (isQueryUsingTempRelation(mview->new_query))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("materialized view %s cannot read a temporary table", mview->label),
@@ -186,7 +166,17 @@ definition_store(Mview *mview)
 	StoreViewQuery(view, mview->new_query, false);
 	CommandCounterIncrement();
 	identity_restore(saved);
+}
+
+void
+definition_store(Mview *mview)
+{
+	definition_drop(mview);
+	if (mview->new_query)
+		store_local_query(mview);
+	proxies_release(mview->proxies);
 	mview->new_query = NULL;
+	mview->proxies = NIL;
 }
 
 /* NULL if it was dropped, or is the empty view that pg_dump can put in its place for a while. */

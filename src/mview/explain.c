@@ -13,6 +13,7 @@
 #include "base/names.h"
 #include "mview/definition.h"
 #include "mview/fetch.h"
+#include "synonym/synonym.h"
 
 PG_FUNCTION_INFO_V1(repl_explain_mview);
 
@@ -59,8 +60,10 @@ repl_explain_mview(PG_FUNCTION_ARGS)
 	static const char *const unsupported[] = {"updatable", "rewrite"};
 	ReturnSetInfo *set = (ReturnSetInfo *) fcinfo->resultinfo;
 	Mview *mview = view_to_explain(fcinfo);
-	Answer *description = fetch_description(mview, WISH_DESCRIPTION);
+	Answer *description = mview_describe(mview, WISH_DESCRIPTION);
+	bool is_remote = mview->link || mview->has_parts;
 
+	proxies_release(mview->proxies);
 	InitMaterializedSRF(fcinfo, 0);
 	add_capability(set, "complete", true,
 				   mview->link
@@ -68,8 +71,8 @@ repl_explain_mview(PG_FUNCTION_ARGS)
 					   : "the query runs in this database");
 	add_capability(set, "fast", description->can_be_fast,
 				   description->note ? description->note : "");
-	add_capability(set, "on_commit", mview->link == NULL && description->can_be_fast,
-				   mview->link				  ? "the query is remote. Use schedule => 'continuous'."
+	add_capability(set, "on_commit", !is_remote && description->can_be_fast,
+				   is_remote				  ? "the query is remote. Use schedule => 'continuous'."
 				   : description->can_be_fast ? "each writer applies its own changes as it commits"
 											  : "that needs a fast refresh");
 	for (int i = 0; i < (int) lengthof(unsupported); i++)

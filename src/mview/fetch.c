@@ -11,8 +11,10 @@
 #include "base/site.h"
 #include "mview/definition.h"
 #include "mview/fetch.h"
+#include "mview/parts.h"
 #include "mview/progress.h"
 #include "mview/source.h"
+#include "synonym/synonym.h"
 
 /* The stretch in which we work for one view. */
 typedef struct Turn
@@ -93,10 +95,49 @@ needs_confirmation(const Fetch *fetch)
 	return was_reader || mview->position;
 }
 
+static Query *
+query_of(const Fetch *fetch)
+{
+	return fetch->query	  ? fetch->query
+		   : fetch->parts ? query_over_parts(fetch->mview, fetch->parts)
+						  : definition_local_query(fetch->mview);
+}
+
+/* A query that can be refreshed fast reads no link.  Each owner has its own connections. */
+static List *
+borrow_remote_snapshots(const List *fetches, const List *sources)
+{
+	List *borrowed = NIL;
+	List *owners = NIL;
+	ListCell *first;
+	ListCell *fetch;
+	ListCell *source;
+
+	foreach(first, fetches)
+	{
+		const Fetch *leader = lfirst(first);
+		List *queries = NIL;
+		Turn turn;
+
+		if (leader->request.wish < WISH_COMPLETE || list_member_oid(owners, leader->mview->owner) ||
+			source_query_unless_fast(list_nth(sources, foreach_current_index(first))) == NULL)
+			continue;
+		owners = lappend_oid(owners, leader->mview->owner);
+		forboth(fetch, fetches, source, sources)
+			if (((Fetch *) lfirst(fetch))->mview->owner == leader->mview->owner)
+				queries = lappend(queries, source_query_unless_fast(lfirst(source)));
+		begin_turn(&turn, leader->mview);
+		borrowed = list_concat(borrowed, borrow_snapshots(queries));
+		end_turn(&turn);
+	}
+	return borrowed;
+}
+
 static void
 fetch_local(const List *fetches)
 {
 	List *sources = NIL;
+	List *borrowed;
 	Snapshot snapshot;
 	ListCell *cell;
 	Turn turn;
@@ -106,12 +147,11 @@ fetch_local(const List *fetches)
 		Fetch *fetch = lfirst(cell);
 
 		begin_turn(&turn, fetch->mview);
-		sources =
-			lappend(sources, source_prepare(fetch->query ? fetch->query
-														 : definition_local_query(fetch->mview),
-											&fetch->request, GetDatabaseEncoding()));
+		sources = lappend(sources,
+						  source_prepare(query_of(fetch), &fetch->request, GetDatabaseEncoding()));
 		end_turn(&turn);
 	}
+	borrowed = borrow_remote_snapshots(fetches, sources);
 	snapshot = sources_snapshot(sources);
 	foreach(cell, fetches)
 	{
@@ -126,6 +166,7 @@ fetch_local(const List *fetches)
 		end_turn(&turn);
 	}
 	UnregisterSnapshot(snapshot);
+	return_snapshots(borrowed);
 }
 
 /* The views have the same link and owner. */
@@ -220,16 +261,22 @@ ignore_end(Sink *sink)
 {
 }
 
-/* For WISH_DESCRIPTION and WISH_PREPARATION. */
+/* For WISH_DESCRIPTION and WISH_PREPARATION.  "query", if given, stands for a local view's. */
 Answer *
-fetch_description(Mview *mview, Wish wish)
+fetch_description(Mview *mview, Query *query, Wish wish)
 {
 	DescriptionSink *description = palloc0(sizeof(DescriptionSink));
-	Fetch fetch = {mview, mview_request(mview, wish, false), &description->sink};
+	Fetch fetch = {mview, mview_request(mview, wish, false), &description->sink, query};
 
 	description->sink = (Sink){keep_answer, refuse_batch, ignore_end};
 	fetch_all(list_make1(&fetch));
 	return &description->answer;
+}
+
+Answer *
+mview_describe(Mview *mview, Wish wish)
+{
+	return mview->has_parts ? parts_describe(mview, wish) : fetch_description(mview, NULL, wish);
 }
 
 /* Stops the master keeping changes for the view.  The caller saves the entry. */

@@ -15,13 +15,15 @@ typedef struct Fetch
 	Request request;
 	Sink *sink;	  /* called as the view's owner; it keeps mview->position up to date */
 	Query *query; /* a local view's, if it is at hand */
+	List *parts;  /* that stand for its branches, and are fetched with it */
 } Fetch;
 
 /* fetch.c */
 extern Request mview_request(const Mview *mview, Wish wish, bool follow);
 extern bool fetch_kept_position(const Fetch *fetch);
 extern void fetch_all(const List *fetches);
-extern Answer *fetch_description(Mview *mview, Wish wish);
+extern Answer *fetch_description(Mview *mview, Query *query, Wish wish);
+extern Answer *mview_describe(Mview *mview, Wish wish);
 extern void mview_leave_master(Mview *mview);
 
 /* What fetch.c needs of remote.c and plain.c. */

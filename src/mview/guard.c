@@ -201,9 +201,11 @@ mviews_follow_ddl(const List *events)
 	ListCell *cell;
 	ListCell *id;
 
+	/* Forgetting one view drops objects, which brings us here again for the others. */
 	if (ddl_may_concern(events, &guard_triggers, "mview_data"))
 		foreach(cell, mviews_without_table())
-			mview_forget(lfirst(cell));
+			if (mview_find(((Mview *) lfirst(cell))->relid))
+				mview_forget(lfirst(cell));
 	foreach(cell, events)
 	{
 		DdlEvent *event = lfirst(cell);

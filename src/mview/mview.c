@@ -29,7 +29,8 @@ static const KeyedColumns mview_columns = {
 							 "query",	  "link",		   "remote_query",	"search_path",
 							 "time_zone", "query_columns", "table_columns", "key_index",
 							 "position",  "reads_as",	   "last_refresh",	"date_style",
-							 "row_count", "history",	   "on_commit",		"complete_seconds"}};
+							 "row_count", "history",	   "on_commit",		"complete_seconds",
+							 "has_parts"}};
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
 List *mviews_being_refreshed = NIL;
@@ -45,6 +46,7 @@ mview_from_row(CatalogRow row)
 					 .prebuilt = DatumGetBool(row[3].value),
 					 .on_commit = DatumGetBool(row[18].value),
 					 .complete_seconds = DatumGetFloat8(row[19].value),
+					 .has_parts = DatumGetBool(row[20].value),
 					 .query = row_text(row, 4),
 					 .link = row_text(row, 5),
 					 .remote_query = row_text(row, 6),
@@ -244,13 +246,14 @@ mviews_without_table(void)
 	return mviews;
 }
 
-/* Gives the view its ID. */
+/* Gives the view its ID.  "part_of" is another's, or 0. */
 void
-mview_insert(Mview *mview)
+mview_insert(Mview *mview, int32 part_of)
 {
-	CatalogRow row = catalog_row("INSERT INTO repl.mview_data (mview, method, prebuilt)"
-								 " VALUES ($1, $2, $3) RETURNING id",
-								 "otb", mview->relid, method_names[mview->method], mview->prebuilt);
+	CatalogRow row =
+		catalog_row("INSERT INTO repl.mview_data (mview, method, prebuilt, part_of)"
+					" VALUES ($1, $2, $3, nullif($4, 0)) RETURNING id",
+					"otbi", mview->relid, method_names[mview->method], mview->prebuilt, part_of);
 
 	mview->id = DatumGetInt32(row[0].value);
 }
@@ -261,11 +264,12 @@ mview_save(const Mview *mview)
 	catalog_query(
 		"UPDATE repl.mview_data SET method = $2, query = $3, link = $4, remote_query = $5,"
 		" search_path = $6, time_zone = $7, query_columns = $8, table_columns = $9,"
-		" key_index = $10, position = $11, reads_as = $12, date_style = $13, on_commit = $14 WHERE id = $1",
-		"ittttttTTtuttb", mview->id, method_names[mview->method], mview->query, mview->link,
+		" key_index = $10, position = $11, reads_as = $12, date_style = $13, on_commit = $14,"
+		" has_parts = $15 WHERE id = $1",
+		"ittttttTTtuttbb", mview->id, method_names[mview->method], mview->query, mview->link,
 		mview->remote_query, mview->search_path, mview->time_zone, mview->query_columns,
 		mview->table_columns, mview->key_index, mview->position, mview->reads_as, mview->date_style,
-		mview->on_commit);
+		mview->on_commit, mview->has_parts);
 	commit_view_changed(mview);
 }
 

@@ -49,6 +49,8 @@ typedef struct Mview
 	int64 row_count;
 	double complete_seconds; /* 0 if unknown */
 	bool restored;			 /* from a dump, since its last refresh */
+	bool has_parts;			 /* see parts.c */
+	List *proxies;			 /* that the new query uses */
 	Query *new_query;		 /* a local query that is not stored yet */
 } Mview;
 
@@ -60,7 +62,7 @@ extern Mview *mview_lookup(Oid relid);
 extern void mviews_lock_together(const List *relids);
 extern Mview *mview_lock(Oid relid, LOCKMODE lockmode);
 extern List *mviews_without_table(void);
-extern void mview_insert(Mview *mview);
+extern void mview_insert(Mview *mview, int32 part_of);
 extern void mview_save(const Mview *mview);
 extern void mview_delete(const Mview *mview);
 extern char *mview_reader_name(const Mview *mview);

@@ -76,7 +76,7 @@ staleness(const Mview *mview)
 
 	if ((!mview->populated && !mview->prebuilt) || definition_is_lost(mview))
 		return "unusable";
-	if (mview->link)
+	if (mview->link || mview->has_parts)
 		return "undefined";
 	rows = catalog_query(
 		"SELECT n.log, r.owner FROM repl.position_data p JOIN repl.reader_log_data n USING (reader)"
@@ -118,10 +118,11 @@ is_up_to_date(const Mview *mview)
 static List *
 own_refreshable_mviews(void)
 {
-	List *rows = catalog_query(
-		"SELECT m.mview FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview"
-		" WHERE m.method <> 'never' AND pg_has_role($1, c.relowner, 'USAGE') ORDER BY m.id",
-		"o", GetUserId());
+	List *rows =
+		catalog_query("SELECT m.mview FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview"
+					  " WHERE m.method <> 'never' AND m.part_of IS NULL"
+					  " AND pg_has_role($1, c.relowner, 'USAGE') ORDER BY m.id",
+					  "o", GetUserId());
 
 	return mviews_in_dependency_order(first_column_oids(rows), false);
 }

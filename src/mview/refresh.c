@@ -21,6 +21,7 @@
 #include "mview/commit.h"
 #include "mview/fetch.h"
 #include "mview/guard.h"
+#include "mview/parts.h"
 #include "mview/progress.h"
 #include "mview/refresh.h"
 #include "mview/source.h"
@@ -40,6 +41,7 @@ typedef struct Refresh
 	Fetch fetch;
 	Receiver receiver;
 	const char *reason; /* why we asked for a complete refresh that the user did not */
+	List *parts;		/* Refresh */
 	TimestampTz started;
 	Datum duration;
 } Refresh;
@@ -79,6 +81,7 @@ plan_refresh(Mview *mview, int method, Reload reload)
 	Refresh *refresh = palloc0(sizeof(Refresh));
 	const char *distrust = reason_to_distrust(mview);
 	Wish wish = wishes[method != METHOD_DEFAULT ? method : mview->method];
+	ListCell *cell;
 
 	refresh->fetch = (Fetch){mview, mview_request(mview, wish, mview_follows_log(mview)),
 							 &refresh->receiver.sink};
@@ -92,13 +95,36 @@ plan_refresh(Mview *mview, int method, Reload reload)
 		refresh->reason = distrust;
 	}
 	receiver_init(&refresh->receiver, mview, reload);
+	if (mview->has_parts && mview_follows_log(mview))
+		refresh->fetch.parts = parts_prepare(mview);
+	foreach(cell, refresh->fetch.parts)
+	{
+		Mview *part = lfirst(cell);
+
+		part->method = mview->method;
+		refresh->parts =
+			lappend(refresh->parts,
+					plan_refresh(part, method, reload == RELOAD_NEW_TABLE ? reload : RELOAD_NONE));
+	}
 	return refresh;
+}
+
+/* The view's own refresh or that of a part; NULL if all were fast. */
+static const Refresh *
+complete_refresh_in(const Refresh *refresh)
+{
+	ListCell *cell;
+
+	foreach(cell, refresh->receiver.answer.fast ? refresh->parts : NIL)
+		if (complete_refresh_in(lfirst(cell)))
+			return lfirst(cell);
+	return refresh->receiver.answer.fast ? NULL : refresh;
 }
 
 static const char *
 method_used(const Refresh *refresh)
 {
-	return method_names[refresh->receiver.answer.fast ? METHOD_FAST : METHOD_COMPLETE];
+	return method_names[complete_refresh_in(refresh) ? METHOD_COMPLETE : METHOD_FAST];
 }
 
 /* A view's time runs from the end of the one before it. */
@@ -247,19 +273,27 @@ fetch_and_check(const List *refreshes)
 
 /* The views are locked and in dependency order. */
 static void
-run_refreshes(const List *refreshes)
+run_refreshes(const List *asked)
 {
 	TimestampTz started = GetCurrentTimestamp();
+	List *refreshes = NIL;
 	ListCell *cell;
 
+	foreach(cell, asked)
+		refreshes =
+			lappend(list_concat(refreshes, ((Refresh *) lfirst(cell))->parts), lfirst(cell));
 	fetch_and_check(refreshes);
 	share_out_time(refreshes, started);
+	if (list_length(asked) < list_length(refreshes))
+		share_out_time(asked, started);
 	foreach(cell, refreshes)
 	{
 		Refresh *refresh = lfirst(cell);
+		const Refresh *complete = complete_refresh_in(refresh);
 
 		if (refresh->reason == NULL)
-			refresh->reason = refresh->receiver.answer.note;
+			refresh->reason =
+				complete && complete != refresh ? complete->reason : refresh->receiver.answer.note;
 		if (!fetch_kept_position(&refresh->fetch))
 			record_refresh(refresh);
 	}

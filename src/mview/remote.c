@@ -17,13 +17,12 @@
 	"SELECT (SELECT pg_catalog.has_function_privilege(p.oid, 'EXECUTE') FROM pg_catalog.pg_proc p" \
 	"        WHERE p.proname OPERATOR(pg_catalog.=) 'serve' AND p.pronamespace"                    \
 	"              OPERATOR(pg_catalog.=) pg_catalog.to_regnamespace('repl') LIMIT 1),"            \
-	" pg_catalog.pg_is_in_recovery(), pg_catalog.txid_current_if_assigned() IS NOT NULL"
+	" pg_catalog.pg_is_in_recovery()"
 
 enum
 {
 	PROBE_MAY_SERVE,
 	PROBE_IS_STANDBY,
-	PROBE_HAS_WRITTEN,
 	PROBE_WIDTH
 };
 
@@ -73,17 +72,8 @@ start_plain(RemoteMaster *master, const List *requests)
 		if (request->wish == WISH_FAST || request->wish == WISH_PREPARATION)
 			report_not_fast(request, master->obstacle, master->cure);
 	}
-	if (list_length(requests) == 1 || IsolationUsesXactSnapshot())
-		return;
-	if (master->link->use.executed || master->link->use.wrote || master->link->use.cursors > 0 ||
-		probe_says(master->link->result, PROBE_HAS_WRITTEN))
-		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-				errmsg("cannot refresh several views at one instant after writing over link \"%s\"",
-					   NameStr(master->link->name)),
-				errdetail("They need a snapshot of their own, since %s.", master->obstacle),
-				errhint("Commit first, or use a REPEATABLE READ transaction."));
-	link_borrow_snapshot(master->link);
-	master->borrowed_snapshot = true;
+	master->borrowed_snapshot = list_length(requests) > 1 && !IsolationUsesXactSnapshot() &&
+								link_borrow_snapshot(master->link, true);
 }
 
 static void

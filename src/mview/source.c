@@ -132,6 +132,13 @@ source_prepare(Query *query, const Request *request, int encoding)
 	return source;
 }
 
+/* The rewritten query; NULL if it can be refreshed fast. */
+Query *
+source_query_unless_fast(const Source *source)
+{
+	return source->analysis->obstacle ? source->analysis->query : NULL;
+}
+
 /* Where the request's position lets it carry on with the query as it now reads. */
 Reader
 source_resume(Query *query, const Request *request)

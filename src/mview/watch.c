@@ -21,6 +21,7 @@
 #include "link/definition.h"
 #include "link/link.h"
 #include "log/wakeup.h"
+#include "mview/parts.h"
 #include "mview/scheduled.h"
 
 #define POLL_SQL "SELECT repl.wait_for_changes('{%s}', 1000)"
@@ -63,7 +64,11 @@ static bool
 watch_view(Watch *watch, int64 *job, const Mview *mview)
 {
 	RemoteView *remote;
+	ListCell *cell;
 
+	foreach(cell, mview->has_parts ? parts_of(mview) : NIL)
+		if (watch_view(watch, job, lfirst(cell)))
+			return true;
 	if (!mview->populated ||
 		TimestampDifferenceExceeds(mview->last_refresh, GetCurrentTimestamp(),
 								   mview->position ? WATCHED_PERIOD_MILLISECONDS

@@ -92,18 +92,6 @@ run_statement(RawStmt *statement, const char *sql)
 	return rows;
 }
 
-static void
-point_into_sql(void *sql)
-{
-	int position = geterrposition();
-
-	if (position <= 0)
-		return;
-	errposition(0);
-	internalerrposition(position);
-	internalerrquery(sql);
-}
-
 Datum
 repl_execute(PG_FUNCTION_ARGS)
 {

@@ -32,6 +32,13 @@ extern List *proxies_create(const List *references, bool temporary);
 extern void proxies_release(const List *proxies);
 extern void proxies_drop_unused(void);
 
+/* whole.c */
+extern char *remote_query_sql(Query *query, Oid *server);
+
+/* snapshots.c */
+extern List *borrow_snapshots(const List *queries);
+extern void return_snapshots(const List *links);
+
 /* copy.c */
 extern void copy_hook_install(void);
 

@@ -17,10 +17,19 @@
 #include "utils/rel.h"
 
 #include "base/compat.h"
+#include "synonym/synonym.h"
 #include "synonym/wrapper.h"
 
 /* What a target list can number. */
 #define MAX_VALUES PG_INT16_MAX
+
+typedef struct WholeStatement
+{
+	RemoteStatement statement;
+	Oid server;
+	List *values;
+	bool depends_on_role;
+} WholeStatement;
 
 typedef struct Survey
 {
@@ -119,36 +128,74 @@ outputs_of(const Query *query)
 	return query->commandType == CMD_SELECT ? query->targetList : query->returningList;
 }
 
-/* For a rewritten query.  NULL if it cannot be sent. */
-WholeStatement *
-ship_whole(Query *query)
+/* NULL if it cannot be sent. */
+static Query *
+survey_and_ship(Query *query, Survey *survey, Shipment *shipment)
 {
-	Survey survey = {.ordering = ORDERING_ALL};
-	RemoteStatement *statement = &survey.whole.statement;
-	Shipment shipment;
 	Query *shipped;
+
+	*survey = (Survey){.ordering = ORDERING_ALL};
+	if (query->querySource != QSRC_ORIGINAL || needs_this_site((Node *) query, survey) ||
+		!OidIsValid(survey->whole.server))
+		return NULL;
+	*shipment = (Shipment){survey->ordering};
+	shipped = ship_query(query, shipment);
+	return shipment->refused ? NULL : shipped;
+}
+
+/*
+ * A rewritten SELECT as the current role could run it on a link, which goes into *server.  NULL if
+ * it cannot be sent, or needs values from here.
+ */
+char *
+remote_query_sql(Query *query, Oid *server)
+{
+	Survey survey;
+	Shipment shipment;
+	Query *shipped = survey_and_ship(query, &survey, &shipment);
+	const SqlTemplate *sql = shipped ? shipment_sql(shipped, &shipment) : NULL;
+	char **literals;
 	ListCell *cell;
 
-	if (query->querySource != QSRC_ORIGINAL || needs_this_site((Node *) query, &survey) ||
-		!OidIsValid(survey.whole.server))
+	if (sql == NULL || shipment.refused || survey.present_role != GetUserId())
 		return NULL;
-	shipment = (Shipment){survey.ordering};
-	shipped = ship_query(query, &shipment);
-	if (shipment.refused)
-		return NULL;
+	literals = palloc((list_length(shipment.values) + 1) * sizeof(char *));
+	foreach(cell, shipment.values)
+	{
+		const Const *value = lfirst(cell);
+		StringInfo literal = makeStringInfo();
+
+		if (!IsA(value, Const))
+			return NULL;
+		append_literal(literal, value->consttype, value->constvalue, value->constisnull);
+		literals[foreach_current_index(cell)] = literal->data;
+	}
+	*server = survey.whole.server;
+	return sql_with_values(sql, literals);
+}
+
+static bool
+ship_whole(Query *query, WholeStatement *whole)
+{
+	Survey survey;
+	Shipment shipment;
+	Query *shipped = survey_and_ship(query, &survey, &shipment);
+	ListCell *cell;
+
+	if (shipped == NULL)
+		return false;
 
 	/* The deparser ignores the target list of a set operation, so no cast can be added there. */
 	foreach(cell, ship_outputs(outputs_of(shipped), &shipment))
 		shipment.refused |=
 			shipped->setOperations && !IsA(lfirst_node(TargetEntry, cell)->expr, Var);
-	statement->sql = shipment_sql(shipped, &shipment);
-	statement->columns = describe_columns(outputs_of(query));
-	statement->delivery = choose_delivery(query, &survey);
-	statement->gives_count = query->commandType != CMD_SELECT;
-	survey.whole.values = shipment.values;
-	return shipment.refused
-			   ? NULL
-			   : memcpy(palloc(sizeof(WholeStatement)), &survey.whole, sizeof(WholeStatement));
+	*whole = survey.whole;
+	whole->statement.sql = shipment_sql(shipped, &shipment);
+	whole->statement.columns = describe_columns(outputs_of(query));
+	whole->statement.delivery = choose_delivery(query, &survey);
+	whole->statement.gives_count = query->commandType != CMD_SELECT;
+	whole->values = shipment.values;
+	return !shipment.refused && list_length(whole->values) <= MAX_VALUES;
 }
 
 /*
@@ -209,19 +256,19 @@ make_scan(const Query *query, const WholeStatement *whole, PlannedStmt *planned)
 static PlannedStmt *
 plan_statement(Query *query, const char *text, int options, ParamListInfo parameters)
 {
-	const WholeStatement *whole = options & CURSOR_OPT_SCROLL ? NULL : ship_whole(query);
+	WholeStatement whole;
 	PlannedStmt *planned;
 
-	if (whole == NULL || list_length(whole->values) > MAX_VALUES)
+	if ((options & CURSOR_OPT_SCROLL) || !ship_whole(query, &whole))
 		return (next_hook ? next_hook : standard_planner)(query, text, options, parameters);
-	planned = plan_values(query, text, whole->values, parameters);
-	planned->planTree = make_scan(query, whole, planned);
+	planned = plan_values(query, text, whole.values, parameters);
+	planned->planTree = make_scan(query, &whole, planned);
 	planned->commandType = query->commandType;
 	planned->queryId = query->queryId;
 	planned->hasReturning = query->returningList != NIL;
 	planned->hasModifyingCTE = query->hasModifyingCTE;
 	planned->canSetTag = query->canSetTag;
-	planned->dependsOnRole |= whole->depends_on_role;
+	planned->dependsOnRole |= whole.depends_on_role;
 	planned->stmt_location = query->stmt_location;
 	planned->stmt_len = query->stmt_len;
 	return planned;

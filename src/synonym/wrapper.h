@@ -56,15 +56,6 @@ extern void path_callbacks(FdwRoutine *routine);
 extern void plan_callbacks(FdwRoutine *routine);
 
 /* whole.c */
-typedef struct WholeStatement
-{
-	RemoteStatement statement;
-	Oid server;
-	List *values;
-	bool depends_on_role;
-} WholeStatement;
-
-extern WholeStatement *ship_whole(Query *query);
 extern void whole_statements_install(void);
 
 /* modify.c, insert.c and update.c */
