@@ -17,8 +17,8 @@ use Test::More;
 
 ## no critic (ProhibitAutomaticExportation) -- as with Test::More, tests want all of it
 our @EXPORT = qw(
-  $KEEPER server_sites database_sites make_site link_sites keeper name_of master_group everywhere
-  push_to pending push_all converged all_give);
+  $KEEPER server_sites database_sites make_site link_sites keeper name_of master_group join_sql mode_sql
+  everywhere push_to pending push_all converged all_give);
 
 # Credentials for link_to() and conninfo().
 our $KEEPER = "user=keeper password=$PASSWORD";
@@ -68,6 +68,15 @@ sub master_group ($name, $tables, $definer, @others) {
     return;
 }
 
+# Statements that add a site to the group "shop", and that change its mode.
+sub join_sql ($site, $synchronous) {
+    return "SELECT repl.add_master('shop', '$site->{name}', synchronous => $synchronous)";
+}
+
+sub mode_sql ($site, $synchronous) {
+    return "SELECT repl.alter_master('shop', '$site->{name}', synchronous => $synchronous)";
+}
+
 sub everywhere ($sql, @sites) {
     return map { $_->sql($sql) } @sites;
 }
@@ -108,9 +117,12 @@ sub converged ($tables, $sites, $name) {
     my @differences;
     for my $table (split /,\s*/, $tables) {
         for my $site (@others) {
-            my $difference =
-              ReplView->new(site => $site, master => $first, name => $table, query => "TABLE $table")
-              ->difference;
+            my $difference = ReplView->new(
+                site   => $site,
+                master => $first,
+                name   => $table,
+                query  => "TABLE $table"
+            )->difference;
             push @differences, "$table at " . name_of($site) . " is $difference"
               if $difference ne 'equal';
         }

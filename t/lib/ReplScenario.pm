@@ -1,4 +1,4 @@
-# Subtests that each get new, linked sites on the same three servers.
+# Subtests that each get new, linked sites on the same servers.
 package ReplScenario;
 
 use v5.26;
@@ -13,7 +13,7 @@ use Test::More;
 ## no critic (ProhibitAutomaticExportation) -- as with Test::More, tests want all of it
 our @EXPORT = qw(scenario settled warns relink);
 
-my @NAMES = qw(hq east west);
+my @NAMES = qw(hq east west south);
 my %servers;
 my $databases = 0;
 
@@ -26,7 +26,7 @@ sub _new_site ($name, $encoding) {
 }
 
 # Calls $code with the sites hq, east and west.  An error fails this subtest only.
-# Options: sites (how many), encodings (one for each).
+# Options: sites (how many; a fourth is south), encodings (one for each).
 sub scenario ($title, $code, %options) {
     local $Test::Builder::Level = $Test::Builder::Level + 1;
     my @names = @NAMES[ 0 .. ($options{sites} // 3) - 1 ];

@@ -13,11 +13,12 @@ use PostgreSQL::Test::Utils;
 use ReplSession;
 use ReplView;
 use Test::More;
+use Time::HiRes qw(sleep time);
 
 ## no critic (ProhibitAutomaticExportation) -- as with Test::More, tests want all of it
 our @EXPORT = qw(
   $PASSWORD $SUPERUSER server standby database install conninfo link_to two_sites
-  mview both_mviews confirmed literal write_file set_hba seed test_length pick chance weighted);
+  mview both_mviews confirmed none_prepared remotely literal write_file set_hba seed test_length pick chance weighted);
 
 our $PASSWORD  = 'peer-s3cret';
 our $SUPERUSER = getpwuid $>;
@@ -116,6 +117,11 @@ sub two_sites (%options) {
     return ($hq, $branch);
 }
 
+# A statement, with its semicolon, that runs $sql over a link.
+sub remotely ($link, $sql) {
+    return sprintf 'SELECT repl.exec(%s, %s);', literal($link), literal($sql);
+}
+
 sub mview ($site, $master, $name, $query, $arguments = q{'force'}) {
     $site->sql(sprintf 'SELECT repl.create_mview(%s, %s, %s)',
         literal($name), literal($query), $arguments);
@@ -140,6 +146,17 @@ sub confirmed ($master, $condition = 'true') {
     local $Test::Builder::Level = $Test::Builder::Level + 1;
     return $master->eventually("SELECT max(pending_changes) FROM repl.log_readers WHERE $condition",
         0, 'the position is confirmed');
+}
+
+# Waits until the sessions' databases have no prepared transaction.
+sub none_prepared ($sessions, $name) {
+    local $Test::Builder::Level = $Test::Builder::Level + 1;
+    my $prepared = 'SELECT gid FROM pg_prepared_xacts WHERE database = current_database()';
+    my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+    my $left;
+    sleep 0.02
+      while ($left = join '', map { $_->sql($prepared) } @$sessions) ne '' && time < $deadline;
+    return is($left, '', $name);
 }
 
 # Seeds rand() from REPL_TEST_SEED.
