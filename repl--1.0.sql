@@ -170,7 +170,8 @@ CREATE TABLE repl.decision_data (
 );
 
 CREATE VIEW repl.prepared_data AS
-SELECT gid, substring(gid FROM '^(?:[^:]*:){4}(.*)$') AS coordinator, r.oid AS role, prepared
+SELECT gid, substring(gid FROM '^(?:[^:]*:){4}(.*)$') AS coordinator, r.oid AS role, prepared,
+       transaction
 FROM pg_prepared_xacts LEFT JOIN pg_roles r ON rolname = owner
 WHERE database = current_database() AND gid LIKE 'repl:%';
 
@@ -197,6 +198,7 @@ CREATE TYPE repl.log_row AS (
     lsn pg_lsn,         -- orders transactions that touched the same row
     part int,           -- orders the log rows of one transaction
     changes int,
+    delivered smallint, -- of a queue's closing row: a bit for the slot of each master that has it
     kind "char",        -- a LogRowKind
     data bytea
 );
@@ -206,7 +208,8 @@ CREATE TABLE repl.log_data (
     id serial PRIMARY KEY,
     master regclass UNIQUE,         -- null for a queue of deferred transactions
     active_segment int NOT NULL DEFAULT 0,
-    created timestamptz NOT NULL DEFAULT now()
+    created timestamptz NOT NULL DEFAULT now(),
+    synchronous int NOT NULL DEFAULT 0  -- a bit for the slot of each master that writers deliver to
 );
 
 -- A reader has a row for each version of its query that it may yet come back
@@ -790,8 +793,17 @@ CREATE TABLE repl.master_data (
     log int,
     site text,
     slot int NOT NULL,
+    synchronous bool NOT NULL DEFAULT false,
     PRIMARY KEY (log, site)
 );
+
+-- The other masters that this one writes to synchronously.
+CREATE VIEW repl.synchronous_peer_data AS
+SELECT g.name AS grp, m.site
+FROM repl.master_group_data g
+     JOIN repl.master_data m USING (log)
+     JOIN repl.log_data l ON l.id = g.log
+WHERE l.synchronous & (1 << m.slot) <> 0;
 
 -- See Member.
 CREATE TABLE repl.member_data (
@@ -890,6 +902,10 @@ FROM pg_attribute a
 WHERE a.attnum > 0 AND NOT a.attisdropped
 GROUP BY a.attrelid;
 
+-- What keeps the copy of a view or routine a synonym.
+CREATE FUNCTION repl.synonym_comment(object text, comment text) RETURNS text STABLE LANGUAGE sql
+    RETURN CASE WHEN comment LIKE 'synonym for %' THEN format('; COMMENT ON %s IS %L', object, comment) END;
+
 -- The statement that creates each object that a master may have to be given.  Names are
 -- qualified under the search path with which our catalog is read.
 CREATE VIEW repl.blueprint_data AS
@@ -933,7 +949,10 @@ FROM (
     WHERE c.relkind = 'S'
     UNION ALL
     SELECT 'function', oid::regprocedure::text, tableoid, oid, pronamespace, 0,
-           CASE WHEN prokind IN ('f', 'p') THEN pg_get_functiondef(oid) END
+           CASE WHEN prokind IN ('f', 'p') THEN
+               concat(pg_get_functiondef(oid),
+                      repl.synonym_comment(CASE prokind WHEN 'p' THEN 'PROCEDURE ' ELSE 'FUNCTION ' END
+                                           || oid::regprocedure, obj_description(oid, 'pg_proc'))) END
     FROM pg_proc WHERE prokind IN ('f', 'p')
     UNION ALL
     SELECT 'table', c.oid::regclass::text, c.tableoid, c.oid, c.relnamespace, c.oid,
@@ -962,9 +981,15 @@ FROM (
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = i.indrelid AND conindid = c.oid AND contype <> 'f')
     UNION ALL
     SELECT 'view', oid::regclass::text, tableoid, oid, relnamespace, 0,
-           format('CREATE OR REPLACE VIEW %s %s AS %s', oid::regclass,
-                  'WITH (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(oid))
+           format('CREATE OR REPLACE VIEW %s %s AS %s%s', oid::regclass,
+                  'WITH (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(oid),
+                  repl.synonym_comment('VIEW ' || oid::regclass, obj_description(oid, 'pg_class')))
     FROM pg_class WHERE relkind = 'v'
+    UNION ALL
+    SELECT 'synonym', oid::regclass::text, 'pg_class'::regclass, oid, namespace, 0,
+           format('SELECT repl.create_synonym(%L, concat(%L, CASE WHEN repl.site_name() <> %L THEN %L END))',
+                  oid::regclass, target, link, format('@%I', link))
+    FROM repl.synonym_data WHERE kind = 'table' AND link IS NOT NULL
     UNION ALL
     SELECT 'trigger', format('%I ON %s', tgname, tgrelid::regclass), t.tableoid, t.oid, c.relnamespace, tgrelid,
            format('DROP TRIGGER IF EXISTS %1$I ON %2$s; %3$s;'
@@ -999,6 +1024,8 @@ CREATE FUNCTION repl.add_object(grp text, object regclass) RETURNS void
 CREATE FUNCTION repl.add_master(grp text, link text, copy_rows bool = true, synchronous bool = false)
     RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_master';
+CREATE FUNCTION repl.alter_master(grp text, link text, synchronous bool) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_alter_master';
 CREATE FUNCTION repl.remove_master(grp text, link text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_master';
 CREATE FUNCTION repl.move_definition_site(grp text, link text) RETURNS void
@@ -1041,7 +1068,7 @@ WHERE repl.may_monitor(g.owner)
 
 CREATE VIEW repl.masters WITH (security_barrier) AS
 SELECT g.name AS grp, m.site, m.site = g.definition_site AS is_definition_site,
-       m.slot = g.slot AS is_this_site
+       m.slot = g.slot AS is_this_site, m.synchronous
 FROM repl.master_data m JOIN repl.master_group_data g USING (log)
 WHERE g.name IN (SELECT name FROM repl.master_groups);
 
@@ -1315,6 +1342,7 @@ SELECT p.oid::regprocedure::text AS routine, l.level
 FROM (VALUES
         ('public', '{site_name, may_monitor, wrapper_handler, validate_options, close_link, set_link_user,
                      create_synonym, refresh_synonym, drop_synonym, execute, remote_default,
+                     synonym_comment,
                      query, exec, link_is_open, capture, pending_changes, row_hash,
                      stored_query, refuse_write, staleness, follow_ddl, announce_job, next_run,
                      scheduler_state, running_refreshes, count_scale, add_scale_counts,
@@ -1331,7 +1359,7 @@ FROM (VALUES
         ('admin', '{set_site_name, grant_access, revoke_access, drop_log_reader, claim_site,
                     retry_error, delete_error, purge_conflicts, create_master_group,
                     drop_master_group, add_table, remove_table, add_procedure, remove_procedure, add_object,
-                    add_master, remove_master, move_definition_site, replicate_ddl, suspend,
+                    add_master, alter_master, remove_master, move_definition_site, replicate_ddl, suspend,
                     resume, resync, add_resolution, drop_resolution, administer, resolve_in_doubt}')
      ) l (level, names)
      JOIN pg_proc p ON p.proname = ANY (l.names) AND p.pronamespace = 'repl'::regnamespace;
@@ -1424,6 +1452,7 @@ COMMENT ON FUNCTION repl.add_procedure IS 'replicate a routine''s calls in place
 COMMENT ON FUNCTION repl.remove_procedure IS 'undo add_procedure';
 COMMENT ON FUNCTION repl.add_object(text, text) IS 'create a view, function, trigger or index at all masters';
 COMMENT ON FUNCTION repl.add_master IS 'copy a master group to another site';
+COMMENT ON FUNCTION repl.alter_master IS 'make a master synchronous or asynchronous';
 COMMENT ON FUNCTION repl.remove_master IS 'take a site out of a master group';
 COMMENT ON FUNCTION repl.move_definition_site IS 'administer a master group from another site';
 COMMENT ON FUNCTION repl.replicate_ddl IS 'run statements at all masters, in order with the changes';

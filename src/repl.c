@@ -4,12 +4,14 @@
  */
 #include "postgres.h"
 
+#include "defer/broadcast.h"
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
 
 #include "base/ddl.h"
 #include "defer/feed.h"
+#include "defer/push.h"
 #include "defer/receive.h"
 #include "delta/run.h"
 #include "job/job.h"
@@ -41,6 +43,7 @@ at_xact(XactEvent event, void *unused)
 	sequences_at_xact(event);
 	commit_views_at_xact(event);
 	buffer_at_xact(event);
+	broadcast_at_xact(event);
 	purge_at_xact(event);
 	queues_at_xact(event);
 	links_at_xact(event);
@@ -115,6 +118,7 @@ _PG_init(void)
 							PG_INT32_MAX / 2, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
 	request_recovery = settler_request;
+	settler_extra_work = push_to_synchronous_masters;
 	receive_before_commit = refresh_commit_views;
 	job_owner_finder = follow_owner_of_job;
 	capture_shortcut_install();

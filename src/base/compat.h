@@ -202,6 +202,26 @@ result_relation_role(ResultRelInfo *target, EState *estate)
 #endif
 }
 
+/* Lists another query's table or view in "query", with the privileges that it needs there. */
+static inline void
+add_unread_table(Query *query, const Query *from, RangeTblEntry *entry)
+{
+	RangeTblEntry *copy = memcpy(palloc(sizeof(RangeTblEntry)), entry, sizeof(RangeTblEntry));
+
+	copy->rtekind = RTE_RELATION;
+	copy->subquery = NULL;
+	copy->inh = false;
+#if PG_VERSION_NUM >= 160000
+	if (entry->perminfoindex)
+	{
+		query->rteperminfos =
+			lappend(query->rteperminfos, getRTEPermissionInfo(from->rteperminfos, entry));
+		copy->perminfoindex = list_length(query->rteperminfos);
+	}
+#endif
+	query->rtable = lappend(query->rtable, copy);
+}
+
 /* For a query that is losing its tables, and whose grouping expressions were flattened. */
 static inline void
 forget_tables_and_groups(Query *query)

@@ -12,6 +12,7 @@
 #include "defer/applier.h"
 #include "defer/call.h"
 #include "defer/inbound.h"
+#include "log/queue_rows.h"
 
 typedef struct PieceRun
 {
@@ -37,6 +38,8 @@ applier_create(ApplyOptions options)
 {
 	Applier *applier = palloc0(sizeof(Applier));
 
+	if (!options.retrying && !options.forced)
+		queue_writers_stay_asynchronous();
 	applier->options = options;
 	applier->context = CurrentMemoryContext;
 	applier->batch_context =
@@ -81,8 +84,10 @@ run_call(Applier *applier, const Transaction *transaction, const Record *record)
 static bool
 must_wait(Applier *applier, const Transaction *transaction)
 {
-	for (int i = 0; i < transaction->markers && !applier->options.retrying && !applier->waiting_for;
-		 i++)
+	int markers =
+		applier->options.retrying || applier->options.ignores_markers ? 0 : transaction->markers;
+
+	for (int i = 0; i < markers && !applier->waiting_for; i++)
 		applier->waiting_for = inbound_awaited_site(&transaction->records[i]);
 	return applier->waiting_for != NULL;
 }

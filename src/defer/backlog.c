@@ -30,6 +30,7 @@ typedef struct Part
 	ItemPointerData tid;
 	uint8 segment;
 	bool has_earlier;
+	bool is_delivered; /* synchronously, so that the destination is only to count it */
 } Part;
 
 /* Sorted by its bytes, of which the first eight should mostly decide. */
@@ -46,6 +47,7 @@ struct Backlog
 {
 	const List *feeds;
 	Snapshot snapshot;
+	bool is_own; /* it is our transaction that is read */
 	int64 history;
 	MemoryContext context;
 	MemoryContext scratch;
@@ -108,7 +110,8 @@ part_of_row(const Backlog *backlog, const LogRow *row)
 				  (int32) toast_raw_datum_size(row->data),
 				  row->tid,
 				  row->segment == feed->log.segments[1],
-				  row->kind == LOG_LAST_PART};
+				  row->kind == LOG_LAST_PART,
+				  (row->delivered & feed->slot_bit) != 0 && !backlog->is_own};
 }
 
 static bool
@@ -135,6 +138,25 @@ look_ahead(Backlog *backlog)
 		memcpy(&backlog->ahead, item.at, sizeof(Closing));
 }
 
+static bool
+sort_own_closing_row(const LogRow *row, void *backlog)
+{
+	return row->kind == LOG_PART ||
+		   sort_closing_row(row, (TransactionKey){row->history, row->order.lsn, row->xid}, backlog);
+}
+
+static void
+scan_feed(Backlog *backlog, const Feed *feed)
+{
+	if (!backlog->is_own)
+		scan_closing_rows(feed, backlog->snapshot, sort_closing_row, backlog);
+	for (int i = 0; backlog->is_own && i < LOG_SEGMENTS; i++)
+		segment_scan_transaction(feed->log.segments[i], backlog->history,
+								 U64FromFullTransactionId(GetTopFullTransactionId()),
+								 backlog->snapshot, sort_own_closing_row, backlog);
+}
+
+/* Under SnapshotSelf it holds our own transaction, which is committing, and no other. */
 Backlog *
 backlog_open(const List *feeds, Snapshot snapshot)
 {
@@ -143,6 +165,7 @@ backlog_open(const List *feeds, Snapshot snapshot)
 
 	*backlog = (Backlog){.feeds = feeds,
 						 .snapshot = snapshot,
+						 .is_own = snapshot == SnapshotSelf,
 						 .history = site_history(),
 						 .context = CurrentMemoryContext,
 						 .scratch = AllocSetContextCreate(CurrentMemoryContext, "repl backlog",
@@ -153,7 +176,7 @@ backlog_open(const List *feeds, Snapshot snapshot)
 						 .transaction.shares = palloc(count * sizeof(Share))};
 	initStringInfo(&backlog->parts);
 	for (; backlog->feed < count; backlog->feed++)
-		scan_closing_rows(list_nth(feeds, backlog->feed), snapshot, sort_closing_row, backlog);
+		scan_feed(backlog, list_nth(feeds, backlog->feed));
 	if (sorter_next_key(backlog->sorter, &(ByteReader){0}))
 		look_ahead(backlog);
 	return backlog;
@@ -193,13 +216,14 @@ add_share(Backlog *backlog, Part closing)
 
 	if (transaction->nshares == list_length(backlog->feeds))
 		report_damaged_data("A transaction ends twice in one queue.");
-	transaction->shares[transaction->nshares] = (Share){closing.feed, true};
+	transaction->shares[transaction->nshares] = (Share){closing.feed, !closing.is_delivered};
 	backlog->feed = closing.feed;
-	for (int i = 0; closing.has_earlier && i < LOG_SEGMENTS; i++)
+	for (int i = 0; closing.has_earlier && !closing.is_delivered && i < LOG_SEGMENTS; i++)
 		segment_scan_transaction(feed->log.segments[i], transaction->key.history,
 								 transaction->key.xid, backlog->snapshot, add_earlier_part,
 								 backlog);
-	add_part(backlog, closing);
+	if (!closing.is_delivered)
+		add_part(backlog, closing);
 	transaction->nshares++;
 }
 
@@ -314,12 +338,15 @@ void
 backlog_read(Backlog *backlog, QueuedRecordVisitor visit, void *argument)
 {
 	int count = count_parts(backlog);
-	MemoryContext caller = MemoryContextSwitchTo(backlog->scratch);
+	MemoryContext caller;
 	Sorter *sorter = NULL;
 	uint64 records = 0;
 	QueueRowHeader header;
 	ByteReader last;
 
+	if (count == 0)
+		return;
+	caller = MemoryContextSwitchTo(backlog->scratch);
 	qsort(backlog->parts.data, count, sizeof(Part), compare_parts);
 	last = fetch_part(backlog, count - 1, &header);
 	if (header.unordered || backlog->transaction.nshares > 1)
@@ -399,6 +426,25 @@ backlog_exists(const Feed *feed, Snapshot snapshot)
 	return exists;
 }
 
+static bool
+note_delivered(const LogRow *row, TransactionKey key, void *found)
+{
+	*(bool *) found |= row->delivered != 0;
+	return row->delivered == 0;
+}
+
+/* Whether it holds a transaction that some master took synchronously. */
+bool
+backlog_has_delivered(const Feed *feed)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	bool found = false;
+
+	scan_closing_rows(feed, snapshot, note_delivered, &found);
+	UnregisterSnapshot(snapshot);
+	return found;
+}
+
 typedef struct Audit
 {
 	const FeedProgress *claimed;
@@ -459,7 +505,7 @@ backlog_skip(Feed *feed, Snapshot snapshot)
 	while ((transaction = backlog_next(backlog)) != NULL)
 	{
 		last = transaction->key;
-		progress_count(&feed->progress, last, transaction->changes == 0);
+		progress_count(&feed->progress, last, transaction->shares[0].only_marker);
 	}
 	backlog_close(backlog);
 	if (last.history != 0)

@@ -20,7 +20,7 @@ typedef struct Share
 typedef struct QueuedTransaction
 {
 	TransactionKey key;
-	int64 changes; /* 0 for a mere marker */
+	int64 changes; /* 0 for a mere marker, and for what was delivered synchronously */
 	int64 bytes;
 	int nshares;
 	Share *shares;
@@ -47,6 +47,7 @@ extern void backlog_close(Backlog *backlog);
 
 extern BacklogSize backlog_size(const List *feeds, Snapshot snapshot);
 extern bool backlog_exists(const Feed *feed, Snapshot snapshot);
+extern bool backlog_has_delivered(const Feed *feed);
 extern bool backlog_accounts_for(const Feed *feed, const FeedProgress *claimed, Snapshot snapshot);
 extern void backlog_narrow(Feed *feed, Snapshot snapshot);
 extern void backlog_skip(Feed *feed, Snapshot snapshot);

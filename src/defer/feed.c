@@ -25,6 +25,7 @@
 
 #define SELECT_FEED                                                                                \
 	"SELECT p.log, p.destination, p.channel, g.log IS NOT NULL, p.incarnations, p.progress,"       \
+	" (SELECT 1 << slot FROM repl.master_data WHERE log = p.log AND site = p.destination),"        \
 	" p.history, " POSITION_COLUMNS                                                                \
 	" FROM repl.feed_data p LEFT JOIN repl.master_group_data g USING (log) WHERE "
 
@@ -91,6 +92,12 @@ destination_lock(const char *destination)
 	(void) lock_name_in("feed_data", destination, ExclusiveLock, true);
 }
 
+bool
+destination_try_lock(const char *destination)
+{
+	return lock_name_in("feed_data", destination, ExclusiveLock, false);
+}
+
 static Feed *
 feed_from_row(CatalogRow row)
 {
@@ -101,7 +108,8 @@ feed_from_row(CatalogRow row)
 				   .of_group = DatumGetBool(row[3].value),
 				   .incarnations = row_text_list(row, 4),
 				   .progress = progress_decode(bytea_reader(row[5].value)),
-				   .position = *position_in_history_from_row(&row[6])};
+				   .slot_bit = (uint16) DatumGetInt32(row[6].value),
+				   .position = *position_in_history_from_row(&row[7])};
 	return log_by_id(DatumGetInt32(row[0].value), &feed->log) ? feed : NULL;
 }
 
@@ -120,6 +128,19 @@ feeds_of_destination(const char *destination, Snapshot snapshot)
 		if (feed)
 			feeds = lappend(feeds, feed);
 	}
+	return feeds;
+}
+
+/* Those that have only to tell it which transactions it has had, but for markers. */
+List *
+synchronous_feeds(const char *destination)
+{
+	List *feeds = feeds_of_destination(destination, NULL);
+	ListCell *cell;
+
+	foreach(cell, feeds)
+		if ((((Feed *) lfirst(cell))->log.synchronous & ((Feed *) lfirst(cell))->slot_bit) == 0)
+			feeds = foreach_delete_current(feeds, cell);
 	return feeds;
 }
 

@@ -16,6 +16,7 @@ typedef struct Feed
 	const char *destination; /* a link */
 	const char *channel;	 /* the group's name, or a random one for calls */
 	bool of_group;
+	uint16 slot_bit;	   /* the destination's, in a group */
 	List *incarnations;	   /* of this site, that have pushed it; the last one may */
 	FeedProgress progress; /* as the destination has confirmed it */
 	Position position;	   /* sees nothing that the destination lacks */
@@ -26,6 +27,8 @@ extern void destination_withhold(const char *destination);
 extern bool destination_is_withheld(const char *destination);
 extern void refuse_if_withheld(const char *destination);
 extern void destination_lock(const char *destination);
+extern bool destination_try_lock(const char *destination);
+extern List *synchronous_feeds(const char *destination);
 extern List *feeds_of_destination(const char *destination, Snapshot snapshot);
 extern Feed *feed_find(int32 log, const char *destination);
 extern Feed *feed_new(int32 log, const char *destination, const char *channel);

@@ -7,13 +7,16 @@
  */
 #include "postgres.h"
 
+#include "access/twophase.h"
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "storage/lock.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
+#include "base/hint.h"
 #include "base/identity.h"
 #include "base/keyed.h"
 #include "base/names.h"
@@ -24,6 +27,7 @@
 #include "log/version.h"
 
 #define VERSION_BYTES_A_SECOND (512 * 1024)
+#define PREPARED_WAIT_MILLISECONDS 5000
 
 static const KeyedColumns inbound_columns = {"inbound_data_pkey",
 											 {"incarnation", "progress", "halted"}};
@@ -121,6 +125,38 @@ inbound_of_feed(const ChunkFeed *feed, const char *origin, bool lock)
 	return inbound;
 }
 
+/*
+ * Waits for what the chunk's origin, or a synchronous master of its groups, has committed and we
+ * have only prepared.  Those sites' recovery workers push too, so this must not take long.
+ */
+void
+inbound_await_prepared(const ChunkHeader *header)
+{
+	List *groups = NIL;
+	int level = NewGUCNestLevel();
+	ErrorHint hint;
+	ListCell *cell;
+
+	for (int i = 0; i < header->nfeeds; i++)
+		if (header->feeds[i].of_group)
+			groups = lappend(groups, unconstify(char *, header->feeds[i].channel));
+	setting_pin("lock_timeout", psprintf("%d", Min(push_lock_timeout, PREPARED_WAIT_MILLISECONDS)));
+	hint_begin(
+		&hint, ERRCODE_LOCK_NOT_AVAILABLE,
+		"An earlier transaction is in doubt at that site; see repl.in_doubt_transactions there.");
+	foreach(cell,
+			groups == NIL || max_prepared_xacts == 0
+				? NIL
+				: catalog_query("SELECT transaction FROM repl.prepared_data WHERE coordinator = $1"
+								" OR coordinator IN (SELECT site FROM repl.synchronous_peer_data"
+								"                    WHERE grp = ANY ($2))",
+								"tT", header->origin, groups))
+		XactLockTableWait(DatumGetTransactionId(((CatalogRow) lfirst(cell))[0].value), NULL, NULL,
+						  XLTW_None);
+	hint_end(&hint);
+	AtEOXact_GUC(false, level);
+}
+
 /* Whoever could not write to a group's tables must not move its queues either. */
 void
 inbound_authorize(const ChunkFeed *feed)
@@ -136,7 +172,10 @@ inbound_authorize(const ChunkFeed *feed)
 						GetUserNameFromId(GetUserId(), false)));
 }
 
-/* NULL if we have what the marker asks for, or if that is of this site or of a former master. */
+/*
+ * NULL if we have what the marker asks for, or if that is of this site or of a former master.  We
+ * have a synchronous master's transactions before its queue says so.
+ */
 const char *
 inbound_awaited_site(const Record *record)
 {
@@ -144,7 +183,9 @@ inbound_awaited_site(const Record *record)
 	Inbound inbound;
 
 	if (!inbound_find(record->heading->group, marker.site, &inbound) ||
-		marker_is_satisfied(&marker, &inbound.progress))
+		marker_is_satisfied(&marker, &inbound.progress) ||
+		catalog_row("SELECT FROM repl.synchronous_peer_data WHERE grp = $1 AND site = $2", "tt",
+					record->heading->group, marker.site))
 		return NULL;
 	return marker.site;
 }

@@ -19,6 +19,7 @@ typedef struct Inbound
 extern void inbound_lock(const char *channel, const char *origin);
 extern bool inbound_find(const char *channel, const char *origin, Inbound *inbound);
 extern Inbound inbound_of_feed(const ChunkFeed *feed, const char *origin, bool lock);
+extern void inbound_await_prepared(const ChunkHeader *header);
 extern void inbound_authorize(const ChunkFeed *feed);
 extern void inbound_store(const Inbound *inbound);
 extern void inbound_announce(const char *origin, bool present);

@@ -13,7 +13,7 @@
 
 #define MAX_RUNNING_TRANSACTIONS (1 << 20)
 
-int
+static int
 transaction_key_compare(TransactionKey a, TransactionKey b)
 {
 	if (a.history != b.history)
@@ -226,6 +226,18 @@ marker_encode(const char *site, const FeedProgress *progress)
 	return bytes_written(&out);
 }
 
+/* What a marker for this one transaction is made from. */
+FeedProgress
+progress_of_transaction(const FeedProgress *progress, TransactionKey key)
+{
+	FeedProgress one = {.reach = progress->reach};
+
+	one.reach.last = key;
+	one.reach.highest_xid = key.xid;
+	progress_step(&one, &(Position){.history = key.history}, key);
+	return one;
+}
+
 Marker
 marker_decode(ByteReader in, int encoding)
 {
@@ -250,7 +262,8 @@ step_covers(const Step *step, const Marker *marker)
 		return false;
 	for (int i = 0; i < step->snapshot.nrunning; i++)
 		if (step->snapshot.running[i] <= reach->highest_xid &&
-			(marker->snapshot.history != reach->last.history ||
+			(step->snapshot.running[i] == reach->highest_xid ||
+			 marker->snapshot.history != reach->last.history ||
 			 position_sees(&marker->snapshot, step->snapshot.running[i], 0)))
 			return false;
 	return true;

@@ -52,7 +52,6 @@ typedef struct FeedProgress
 	List *steps; /* Step, by falling bound; it has their union */
 } FeedProgress;
 
-extern int transaction_key_compare(TransactionKey a, TransactionKey b);
 extern void transaction_key_write(StringInfo out, TransactionKey key);
 extern TransactionKey transaction_key_read(ByteReader *in);
 extern void position_write(StringInfo out, const Position *position);
@@ -68,6 +67,7 @@ extern ByteReader progress_encode(const FeedProgress *progress);
 extern FeedProgress progress_decode(ByteReader in);
 
 extern ByteReader marker_encode(const char *site, const FeedProgress *progress);
+extern FeedProgress progress_of_transaction(const FeedProgress *progress, TransactionKey key);
 extern Marker marker_decode(ByteReader in, int encoding);
 extern bool marker_is_satisfied(const Marker *marker, const FeedProgress *progress);
 

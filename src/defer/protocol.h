@@ -20,9 +20,10 @@
 #define CHUNK_LAST 0x01		/* of the push; it is committed durably */
 #define CHUNK_COMPLETE 0x02 /* the window has nothing more */
 #define CHUNK_STOP_ON_ERROR 0x04
-#define CHUNK_EARLY 0x08  /* the one before it may still be under way on another connection */
-#define CHUNK_PIECE 0x10  /* of a transaction that goes on, in the same transaction block */
-#define CHUNK_FORCED 0x20 /* rows to store whatever is there, outside any feed */
+#define CHUNK_EARLY 0x08	   /* the one before it may still be under way on another connection */
+#define CHUNK_PIECE 0x10	   /* of a transaction that goes on, in the same transaction block */
+#define CHUNK_FORCED 0x20	   /* rows to store whatever is there, outside any feed */
+#define CHUNK_SYNCHRONOUS 0x40 /* one transaction that its origin is committing with ours */
 
 typedef struct ChunkFeed
 {

@@ -19,6 +19,7 @@
 #include "job/job.h"
 #include "link/definition.h"
 #include "link/link.h"
+#include "link/recovery.h"
 #include "log/wakeup.h"
 
 /* How long a destination may keep others waiting before it is left until later. */
@@ -36,6 +37,7 @@
 #define RETRY_FACTOR 3
 
 #define HEARTBEAT_MILLISECONDS 1000
+#define IDLE_SYNCHRONOUS_PERIOD USECS_PER_MINUTE
 
 PG_FUNCTION_INFO_V1(repl_push);
 PG_FUNCTION_INFO_V1(repl_scheduled_push);
@@ -257,6 +259,45 @@ push_job_is_ready(int64 job, long *sleep)
 	}
 	PopActiveSnapshot();
 	return ready;
+}
+
+static bool
+has_backlog(const List *feeds)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, feeds)
+		found = found || (feed_is_claimed(lfirst(cell)) &&
+						  backlog_exists(lfirst(cell), GetActiveSnapshot()));
+	return found;
+}
+
+/*
+ * For the recovery worker: moves the synchronous masters' feeds along, so that the queues can be
+ * purged.  It must not wait for a transaction that may be waiting for it.  Returns when to go on.
+ */
+TimestampTz
+push_to_synchronous_masters(void)
+{
+	TimestampTz due = DT_NOEND;
+	ListCell *cell;
+
+	foreach(cell, catalog_query("SELECT DISTINCT site FROM repl.synchronous_peer_data", ""))
+	{
+		Push push = whole_push(row_text(lfirst(cell), 0));
+		bool has_work = has_backlog(synchronous_feeds(push.destination));
+		ErrorData *error = NULL;
+
+		push.only_synchronous = true;
+		if (has_work && destination_try_lock(push.destination))
+			error = try_step(push_step, &push);
+		if (error)
+			record_failure(&push, error);
+		due = Min(due,
+				  GetCurrentTimestamp() + (has_work ? RECOVERY_PERIOD : IDLE_SYNCHRONOUS_PERIOD));
+	}
+	return due;
 }
 
 /* A link's owner decides on its pushes, and so does that of a group that uses it. */

@@ -7,7 +7,10 @@
 
 #include "defer/sender.h"
 
+#include "datatype/timestamp.h"
+
 extern Push push_whole_backlog(const char *destination);
 extern bool push_job_is_ready(int64 job, long *sleep);
+extern TimestampTz push_to_synchronous_masters(void);
 
 #endif

@@ -25,6 +25,7 @@
 #include "base/names.h"
 #include "base/subtransaction.h"
 #include "defer/inbound.h"
+#include "defer/participant.h"
 #include "defer/receive.h"
 #include "defer/stash.h"
 
@@ -549,6 +550,15 @@ receive(ByteReader in, bool may_commit, StringInfo answer)
 		report_damaged_data("A chunk does not hold whole transactions of some queue.");
 	for (int i = 0; i < header->nfeeds; i++)
 		inbound_authorize(&header->feeds[i]);
+	if (header->flags & CHUNK_SYNCHRONOUS)
+	{
+		if (may_commit || reception->count != 1)
+			report_damaged_data("A synchronous transaction is not one within a transaction block.");
+		synchronous_apply(header, reception->transactions, reception->stash);
+		stash_drop();
+		return;
+	}
+	inbound_await_prepared(header);
 	reception->may_commit = may_commit;
 	reception->commit_follows = may_commit || (reception->stash && !IsSubTransaction());
 	reception->limit = reception->count;

@@ -295,8 +295,8 @@ deliver_as(Oid role, Sender *sender)
 	identity_restore(saved);
 }
 
-static void
-require_claimed(const List *feeds)
+void
+feeds_require_claimed(const List *feeds)
 {
 	ListCell *cell;
 
@@ -320,10 +320,11 @@ send_backlog(Push *push)
 	destination_lock(push->destination);
 	sender->push = push;
 	sender->context = CurrentMemoryContext;
-	sender->feeds = feeds_of_destination(push->destination, NULL);
+	sender->feeds = push->only_synchronous ? synchronous_feeds(push->destination)
+										   : feeds_of_destination(push->destination, NULL);
 	if (sender->feeds == NIL)
 		return;
-	require_claimed(sender->feeds);
+	feeds_require_claimed(sender->feeds);
 	sender->snapshot = RegisterSnapshot(GetLatestSnapshot());
 	sender->header = (ChunkHeader){.flags = push->stop_on_error ? CHUNK_STOP_ON_ERROR : 0,
 								   .grace = push->grace,

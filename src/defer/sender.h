@@ -5,6 +5,8 @@
 #ifndef REPL_DEFER_SENDER_H
 #define REPL_DEFER_SENDER_H
 
+#include "nodes/pg_list.h"
+
 #define MAX_PARALLELISM 16
 
 typedef struct Push
@@ -13,8 +15,9 @@ typedef struct Push
 	int64 max_transactions;
 	bool stop_on_error;
 	int parallelism;
-	int grace;	  /* see ChunkHeader */
-	int patience; /* see pipeline_open */
+	int grace;			   /* see ChunkHeader */
+	int patience;		   /* see pipeline_open */
+	bool only_synchronous; /* feeds */
 
 	/* Kept up to date, so that they hold after an error too. */
 	bool answered;
@@ -24,6 +27,7 @@ typedef struct Push
 	const char *waiting_for;
 } Push;
 
+extern void feeds_require_claimed(const List *feeds);
 extern void send_backlog(Push *push);
 
 #endif

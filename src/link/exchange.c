@@ -261,6 +261,22 @@ link_post(Link *link, PGresult **mailbox)
 	link->mailbox = mailbox;
 }
 
+/* Whether link_settle would not have to wait by then. */
+bool
+link_ends_within(Link *link, int milliseconds)
+{
+	TimestampTz end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
+	bool readable = true;
+
+	while (readable && PQconsumeInput(link->conn) && PQisBusy(link->conn))
+	{
+		link->deadline = end;
+		readable = link_wait(link, WL_SOCKET_READABLE);
+		link->deadline = NO_DEADLINE;
+	}
+	return readable;
+}
+
 /* Waits for a posted statement, if there is one. */
 void
 link_settle(Link *link)

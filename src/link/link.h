@@ -89,6 +89,7 @@ extern bool link_wait(Link *link, int socket_events);
 extern void link_start_deadline(Link *link, int milliseconds);
 extern void link_send(Link *link, const char *sql, const LinkParameters *parameters);
 extern void link_post(Link *link, PGresult **mailbox);
+extern bool link_ends_within(Link *link, int milliseconds);
 extern void link_settle(Link *link);
 extern PGresult *link_receive(Link *link);
 extern PGresult *link_finish(Link *link);

@@ -210,8 +210,11 @@ static void
 write_log_row(const Log *log, int64 history, LogRowKind kind, int32 changes)
 {
 	SET_VARSIZE(log_row.data, log_row.len);
-	log_append(log, history, InvalidXLogRecPtr, parts_written++, kind, changes,
-			   (bytea *) log_row.data);
+	log_append(log, &(LogRow){.order.part = parts_written++,
+							  .kind = kind,
+							  .changes = changes,
+							  .data = PointerGetDatum(log_row.data),
+							  .history = history});
 }
 
 /* Writes one log row of the stream's records from "offset" on; returns where it stopped. */

@@ -19,6 +19,7 @@
 #define Anum_log_id 1
 #define Anum_log_master 2
 #define Anum_log_active_segment 3
+#define Anum_log_synchronous 5
 #define Anum_reader_log_reader 1
 #define Anum_reader_log_log 2
 #define Anum_reader_log_wanted 3
@@ -66,6 +67,7 @@ log_by_id(int32 id, Log *log)
 		log->id = id;
 		log->master = DatumGetObjectId(catalog_column(rel, tuple, Anum_log_master));
 		log->active = DatumGetInt32(catalog_column(rel, tuple, Anum_log_active_segment)) != 0;
+		log->synchronous = (uint16) DatumGetInt32(catalog_column(rel, tuple, Anum_log_synchronous));
 		for (int i = 0; i < LOG_SEGMENTS; i++)
 		{
 			log->segments[i] = catalog_find_relation(segment_name(id, i));

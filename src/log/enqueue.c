@@ -31,10 +31,13 @@ enqueue_find_demand(Capture *capture, int32 member_id)
 	Layout *layout;
 	RowKey key;
 
-	if (member == NULL || !member->active || !table_is_within(capture->relid, member->relid) ||
-		!log_by_id(member->log, &capture->log))
+	if (member == NULL || !member->active || !table_is_within(capture->relid, member->relid))
 		return demand;
+
+	/* The log comes second: a suspension may be ending with a change of mode. */
 	demand = queue_demand(member->log);
+	if (!log_by_id(member->log, &capture->log))
+		return (LogDemand){0};
 	layout = table_layout(member->relid, &key);
 	for (int i = 0; i < layout->width; i++)
 		demand.wanted = bms_add_member(demand.wanted, layout->columns[i].id);

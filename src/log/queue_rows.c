@@ -24,9 +24,12 @@ struct QueueWriter
 	bool has_parts;
 	bool unordered;
 	uint64 stamp;
+	bool has_changes;
+	bool is_closed;
 };
 
 static List *writers;
+static bool is_applying;
 
 /* Valid until the transaction ends. */
 QueueWriter *
@@ -37,8 +40,13 @@ queue_writer(const Log *log, int64 history)
 	ListCell *cell;
 
 	foreach(cell, writers)
-		if (((QueueWriter *) lfirst(cell))->log.id == log->id)
-			return lfirst(cell);
+	{
+		writer = lfirst(cell);
+		if (writer->log.id != log->id)
+			continue;
+		writer->log.synchronous = log->synchronous;
+		return writer;
+	}
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	writer = palloc(sizeof(QueueWriter));
 	*writer = (QueueWriter){.log = *log, .history = history};
@@ -66,6 +74,12 @@ queue_row_header(ByteReader *in)
 	return (QueueRowHeader){unordered, (TimestampTz) read_number(in)};
 }
 
+static uint16
+synchronous_slots(const QueueWriter *writer)
+{
+	return writer->is_closed && writer->has_changes && !is_applying ? writer->log.synchronous : 0;
+}
+
 static void
 write_row(QueueWriter *writer, LogRowKind kind, XLogRecPtr lsn, int32 *parts)
 {
@@ -74,8 +88,14 @@ write_row(QueueWriter *writer, LogRowKind kind, XLogRecPtr lsn, int32 *parts)
 	SET_VARSIZE(out->data, out->len);
 	out->data[VARHDRSZ] = writer->unordered;
 	writer->has_parts = true;
-	log_append(&writer->log, writer->history, lsn, (*parts)++, kind, writer->changes,
-			   (bytea *) out->data);
+	writer->has_changes |= writer->changes > 0;
+	writer->is_closed = kind != LOG_PART;
+	log_append(&writer->log, &(LogRow){.order = {.lsn = lsn, .part = (*parts)++},
+									   .kind = kind,
+									   .changes = writer->changes,
+									   .delivered = synchronous_slots(writer),
+									   .data = PointerGetDatum(out->data),
+									   .history = writer->history});
 }
 
 /* Starts a flush. */
@@ -124,8 +144,41 @@ queue_writers_finish(bool committing, int32 *parts)
 	}
 }
 
+/*
+ * This transaction applies another site's.  What it queues besides, such as a resolution's change,
+ * follows from that, and must not fail for a synchronous master that lacks it.
+ */
+void
+queue_writers_stay_asynchronous(void)
+{
+	is_applying = true;
+}
+
+/* Once they are finished: the queues that have synchronous masters, and which must have our rows.
+ */
+List *
+queue_writers_synchronous(void)
+{
+	List *queues = NIL;
+	ListCell *cell;
+
+	foreach(cell, writers)
+	{
+		const QueueWriter *writer = lfirst(cell);
+		Log *queue;
+
+		if (writer->log.synchronous == 0)
+			continue;
+		queue = memcpy(palloc(sizeof(Log)), &writer->log, sizeof(Log));
+		queue->synchronous = synchronous_slots(writer);
+		queues = lappend(queues, queue);
+	}
+	return queues;
+}
+
 void
 queue_writers_forget(void)
 {
 	writers = NIL;
+	is_applying = false;
 }

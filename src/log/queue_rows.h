@@ -27,6 +27,8 @@ extern void queue_writers_begin(void);
 extern void queue_writer_add(QueueWriter *writer, ByteReader heading, ByteReader stamped_body,
 							 int32 *parts);
 extern void queue_writers_finish(bool committing, int32 *parts);
+extern void queue_writers_stay_asynchronous(void);
+extern List *queue_writers_synchronous(void);
 extern void queue_writers_forget(void);
 extern QueueRowHeader queue_row_header(ByteReader *in);
 

@@ -44,6 +44,7 @@ enum
 	ROW_LSN,
 	ROW_PART,
 	ROW_CHANGES,
+	ROW_DELIVERED,
 	ROW_KIND,
 	ROW_DATA,
 	ROW_WIDTH
@@ -157,13 +158,13 @@ index_log_row(Relation rel, ItemPointer tid, Datum xid)
 /*
  * We still hold the locks on the rows that these changes touched.  Whoever
  * changes one of them next does so after our commit record, and so draws a
- * later LSN.  With InvalidXLogRecPtr it is drawn here.
+ * later LSN.  With InvalidXLogRecPtr it is drawn here.  The row gets our transaction's ID.
  */
 void
-log_append(const Log *log, int64 history, XLogRecPtr lsn, int32 part, LogRowKind kind,
-		   int32 changes, bytea *data)
+log_append(const Log *log, const LogRow *row)
 {
 	Relation rel = open_for_writing(log);
+	bytea *data = (bytea *) DatumGetPointer(row->data);
 	bytea *stored = log_compress(data);
 	bool toasted = VARSIZE(stored) > LOG_ROW_CAPACITY;
 	bool needs_snapshot = toasted || SERVER_ASSERTS_SNAPSHOT;
@@ -174,11 +175,13 @@ log_append(const Log *log, int64 history, XLogRecPtr lsn, int32 part, LogRowKind
 	if (rel == NULL)
 		return;
 	values[ROW_XID] = UInt64GetDatum(U64FromFullTransactionId(GetTopFullTransactionId()));
-	values[ROW_HISTORY] = Int64GetDatum(history);
-	values[ROW_LSN] = LSNGetDatum(XLogRecPtrIsInvalid(lsn) ? GetXLogInsertRecPtr() : lsn);
-	values[ROW_PART] = Int32GetDatum(part);
-	values[ROW_CHANGES] = Int32GetDatum(changes);
-	values[ROW_KIND] = CharGetDatum((char) kind);
+	values[ROW_HISTORY] = Int64GetDatum(row->history);
+	values[ROW_LSN] =
+		LSNGetDatum(XLogRecPtrIsInvalid(row->order.lsn) ? GetXLogInsertRecPtr() : row->order.lsn);
+	values[ROW_PART] = Int32GetDatum(row->order.part);
+	values[ROW_CHANGES] = Int32GetDatum(row->changes);
+	values[ROW_DELIVERED] = Int16GetDatum((int16) row->delivered);
+	values[ROW_KIND] = CharGetDatum((char) row->kind);
 	values[ROW_DATA] = PointerGetDatum(stored);
 	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
 	if (stored != data)
@@ -210,6 +213,7 @@ log_row_in(TupleTableSlot *slot)
 							  DatumGetInt32(values[ROW_PART])},
 					.kind = DatumGetChar(values[ROW_KIND]),
 					.changes = DatumGetInt32(values[ROW_CHANGES]),
+					.delivered = (uint16) DatumGetInt16(values[ROW_DELIVERED]),
 					.data = values[ROW_DATA],
 					.history = DatumGetInt64(values[ROW_HISTORY]),
 					.xid = DatumGetUInt64(values[ROW_XID]),

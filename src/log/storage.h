@@ -25,7 +25,8 @@ typedef struct Log
 	int32 id;
 	Oid master; /* InvalidOid for a queue of deferred transactions */
 	Oid segments[LOG_SEGMENTS];
-	int active; /* the segment that writers try first */
+	int active;			/* the segment that writers try first */
+	uint16 synchronous; /* of a group's queue: the slots of the masters that writers deliver to */
 } Log;
 
 /* What a log's readers need recorded, as the master's column numbers. */
@@ -66,6 +67,7 @@ typedef struct LogRow
 	LogOrder order;
 	LogRowKind kind;
 	int32 changes;
+	uint16 delivered; /* of a closing row: the slots of the masters that took it synchronously */
 	Datum data;
 	int64 history;
 	uint64 xid;
@@ -93,8 +95,7 @@ extern void log_storage_drop(int32 id);
 extern char *segment_name(int32 id, int segment);
 extern Oid log_signal_relation(const Log *log);
 extern bytea *log_compress(bytea *data);
-extern void log_append(const Log *log, int64 history, XLogRecPtr lsn, int32 part, LogRowKind kind,
-					   int32 changes, bytea *data);
+extern void log_append(const Log *log, const LogRow *row);
 extern bool segment_scan(Oid segment, const List *positions, Snapshot snapshot, LogVisitor visit,
 						 void *argument);
 extern void segment_scan_transaction(Oid segment, int64 history, uint64 xid, Snapshot snapshot,

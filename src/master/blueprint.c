@@ -139,8 +139,9 @@ blueprint_build(const List *blueprint)
 	setting_pin("check_function_bodies", "off");
 	setting_pin("client_min_messages", "warning");
 	for (int i = 0; i + 2 < list_length(blueprint); i += 3)
-		if (!catalog_row("SELECT FROM repl.blueprint_data WHERE kind = $1 AND name = $2", "tt",
-						 list_nth(blueprint, i), list_nth(blueprint, i + 1)))
+		if (!catalog_row("SELECT FROM repl.blueprint_data WHERE name = $2"
+						 " AND (kind = $1 OR kind = 'view' AND $1 = 'synonym')",
+						 "tt", list_nth(blueprint, i), list_nth(blueprint, i + 1)))
 			create_object(list_nth(blueprint, i + 1), list_nth(blueprint, i + 2));
 	AtEOXact_GUC(false, level);
 }

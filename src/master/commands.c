@@ -13,6 +13,7 @@
 #include "master/drain.h"
 #include "master/masters.h"
 #include "master/mend.h"
+#include "master/modes.h"
 #include "master/steps.h"
 
 PG_FUNCTION_INFO_V1(repl_create_master_group);
@@ -47,25 +48,6 @@ repl_create_master_group(PG_FUNCTION_ARGS)
 		foreach(cell, list_concat_unique_oid(NIL, relations_named(fcinfo, 1, "tables", true)))
 			(void) enroll_next(group, lfirst_oid(cell));
 	PG_RETURN_VOID();
-}
-
-static void
-suspend_and_drain(const MasterGroup *group)
-{
-	ListCell *cell;
-
-	group_require_pushable(group);
-	foreach(cell, group->others)
-		(void) require_reachable(group, lfirst(cell));
-	foreach(cell, all_masters(group))
-		(void) step_at(group, lfirst(cell), STEP_SUSPEND, NIL);
-
-	/* Resolving a conflict can queue a change. */
-	(void) drain(group, NULL, TOLERATE_NONE);
-	if (!drain(group, NULL, TOLERATE_NONE))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the queues of master group \"%s\" could not be emptied", group->name),
-				errhint("See repl.destinations at each master."));
 }
 
 /* A master that was removed while it was away, or that is a copy, drops the group for itself alone.
@@ -202,7 +184,6 @@ repl_resume(PG_FUNCTION_ARGS)
 	foreach(cell, group->others)
 		if (require_reachable(group, lfirst(cell)))
 			push_pending_ddl(group, lfirst(cell));
-	catalog_query("DELETE FROM repl.suspension_data WHERE log = $1", "i", group->queue.id);
-	publish_definition(group->name, true);
+	group_resume(group);
 	PG_RETURN_VOID();
 }

@@ -16,10 +16,27 @@
 #include "link/definition.h"
 #include "master/group.h"
 
+/* Tells the queue's writers whom to deliver to.  One master cannot be synchronous alone. */
+static void
+apply_modes(const MasterGroup *group)
+{
+	catalog_query("UPDATE repl.master_data SET synchronous = false WHERE log = $1 AND synchronous"
+				  " AND (SELECT count(*) FROM repl.master_data WHERE log = $1 AND synchronous) = 1",
+				  "i", group->queue.id);
+	catalog_query(
+		"UPDATE repl.log_data SET synchronous = peers FROM ("
+		"  SELECT coalesce(bit_or(1 << m.slot), 0) FROM repl.master_group_data g"
+		"  JOIN repl.master_data own USING (log, slot) JOIN repl.master_data m USING (log)"
+		"  WHERE log = $1 AND own.synchronous AND m.synchronous AND m.slot <> own.slot) p (peers)"
+		" WHERE id = $1 AND synchronous <> peers",
+		"i", group->queue.id);
+}
+
 /* Counts as a new version of it. */
 char *
 definition_write(const MasterGroup *group)
 {
+	apply_modes(group);
 	CacheInvalidateRelcacheByRelid(log_signal_relation(&group->queue));
 	return row_text(
 		catalog_row(
@@ -28,6 +45,7 @@ definition_write(const MasterGroup *group)
 			"  'definition_site', definition_site,"
 			"  'suspended', EXISTS (SELECT FROM repl.suspension_data WHERE log = $1),"
 			"  'masters', (SELECT jsonb_object_agg(site, slot) FROM repl.master_data WHERE log = $1),"
+			"  'synchronous', ARRAY(SELECT site FROM repl.master_data WHERE log = $1 AND synchronous),"
 			"  'members', ARRAY(SELECT m FROM (SELECT number, tbl::text AS name, shape, alterations"
 			"                   FROM repl.member_data WHERE log = $1 AND active ORDER BY 1) m),"
 			"  'resolutions', ARRAY(SELECT r FROM repl.resolution_data r WHERE log = $1),"
@@ -92,9 +110,11 @@ install_masters(const MasterGroup *group, const char *definition)
 		if (strcmp(lfirst(cell), group->site) != 0)
 			require_link_to(group, lfirst(cell));
 	catalog_query("INSERT INTO repl.master_data"
-				  " SELECT $1, key, value::int FROM jsonb_each_text($2::jsonb->'masters')"
-				  " ON CONFLICT (log, site) DO UPDATE SET slot = excluded.slot",
+				  " SELECT $1, key, value::int, ($2::jsonb->'synchronous' ? key) IS TRUE"
+				  " FROM jsonb_each_text($2::jsonb->'masters') ON CONFLICT (log, site)"
+				  " DO UPDATE SET slot = excluded.slot, synchronous = excluded.synchronous",
 				  "it", group->queue.id, definition);
+	apply_modes(group);
 }
 
 static void

@@ -20,8 +20,8 @@
 #include "master/drain.h"
 #include "master/masters.h"
 #include "master/mend.h"
+#include "master/modes.h"
 #include "master/steps.h"
-#include "mview/commands.h"
 
 #define VERSIONS_AT_A_TIME 20000
 
@@ -254,9 +254,10 @@ repl_add_master(PG_FUNCTION_ARGS)
 	MasterGroup *group = group_to_define(group_argument(fcinfo, "grp"));
 	char *site = site_argument(fcinfo);
 	bool copy_rows = DatumGetBool(required_argument(fcinfo, 2, "copy_rows"));
+	bool synchronous = DatumGetBool(required_argument(fcinfo, 3, "synchronous"));
 	Mending mending;
+	bool to_resume;
 
-	refuse_unsupported(!PG_ARGISNULL(3) && PG_GETARG_BOOL(3), "synchronous");
 	if (strcmp(site, group->site) == 0)
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("site \"%s\" is this one", site),
 				errhint("Give a link to another site."));
@@ -266,10 +267,12 @@ repl_add_master(PG_FUNCTION_ARGS)
 	if (string_position(group->others, site) >= 0 && mending == MEND_THERE)
 	{
 		ereport(NOTICE, errcode(ERRCODE_DUPLICATE_OBJECT),
-				errmsg("site \"%s\" is a master of group \"%s\" already", site, group->name));
+				errmsg("site \"%s\" is a master of group \"%s\" already", site, group->name),
+				synchronous ? errhint("Change its mode with repl.alter_master().") : 0);
 		publish_definition(group->name, true);
 		PG_RETURN_VOID();
 	}
+	to_resume = quieten_for_copy(group, site, synchronous);
 	if (string_position(group->others, site) < 0 &&
 		!catalog_row(
 			"INSERT INTO repl.master_data SELECT $1, $2, min(free) FROM generate_series(0, $3 - 1) free"
@@ -280,7 +283,11 @@ repl_add_master(PG_FUNCTION_ARGS)
 				errmsg("master group \"%s\" cannot have more than %d masters", group->name,
 					   MAX_MASTERS),
 				errhint("Remove one, or give the site materialized views."));
+	if (synchronous)
+		make_synchronous(group, site);
 	join(group_lookup(group->name), site, copy_rows ? &mending : NULL);
+	if (to_resume)
+		group_resume(group);
 	warn_of_parked(group, site);
 	PG_RETURN_VOID();
 }
@@ -290,13 +297,17 @@ repl_resync(PG_FUNCTION_ARGS)
 {
 	MasterGroup *group = group_to_administer(group_argument(fcinfo, "grp"));
 	char *site = site_argument(fcinfo);
+	bool to_resume;
 
 	group_require_master(group, site);
 	(void) require_reachable(group, site);
+	to_resume = quieten_for_copy(group, site, false);
 
 	/* It needs our replicated DDL, and what it has written may wait for anyone's transactions. */
 	(void) drain(group, NULL, TOLERATE_ALL);
 	join(group, site, &(Mending){MEND_THERE});
+	if (to_resume)
+		group_resume(group);
 	warn_of_parked(group, site);
 	PG_RETURN_VOID();
 }

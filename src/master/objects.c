@@ -28,8 +28,8 @@ PG_FUNCTION_INFO_V1(repl_add_object);
 PG_FUNCTION_INFO_V1(repl_replicate_ddl);
 
 /* What may follow COMMENT ON, which finds an object as SQL does. */
-static const char *const object_words[] = {"",		   "ROUTINE", "VIEW",	"INDEX",
-										   "SEQUENCE", "TYPE",	  "TRIGGER"};
+static const char *const object_words[] = {"",		   "ROUTINE", "VIEW",	 "INDEX",
+										   "SEQUENCE", "TYPE",	  "TRIGGER", "FOREIGN TABLE"};
 
 typedef struct Lookup
 {
@@ -73,7 +73,7 @@ objects_named(const MasterGroup *group, const char *text)
 				found,
 				catalog_query(
 					"SELECT kind, name FROM repl.blueprint_data WHERE class = $1 AND oid = $2"
-					" AND kind IN ('function', 'view', 'index', 'sequence', 'type', 'trigger')",
+					" AND kind IN ('function', 'view', 'index', 'sequence', 'type', 'trigger', 'synonym')",
 					"oo", lookup.address.classId, lookup.address.objectId));
 	}
 	if (found == NIL && SplitIdentifierString(pstrdup(text), '.', &parts) &&
@@ -131,8 +131,9 @@ repl_add_object(PG_FUNCTION_ARGS)
 	if (list_length(found) != 1)
 		ereport(
 			ERROR, errcode(found ? ERRCODE_AMBIGUOUS_ALIAS : ERRCODE_UNDEFINED_OBJECT),
-			errmsg("\"%s\" does not name one view, function, trigger, index, sequence or type",
-				   text),
+			errmsg(
+				"\"%s\" does not name one view, function, trigger, index, sequence, type or synonym",
+				text),
 			errhint(
 				"Write it as in COMMENT ON, as in 'FUNCTION f(int)' or 'TRIGGER audit ON stock'. For a table, use repl.add_table()."));
 	kind = row_text(linitial(found), 0);

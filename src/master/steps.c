@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/twophase.h"
 #include "catalog/pg_type.h"
 #include "common/pg_prng.h"
 #include "storage/lmgr.h"
@@ -45,7 +46,7 @@ text_of_bytes(ByteReader bytes)
 	return text;
 }
 
-ByteReader
+static ByteReader
 bytes_of_text(const char *text)
 {
 	char *bytes = palloc(strlen(text) / 2 + 1);
@@ -322,6 +323,29 @@ describe_state(const MasterGroup *group, const List *unused)
 }
 
 static char *
+require_two_phases(const MasterGroup *named, const List *unused)
+{
+	if (max_prepared_xacts == 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"site \"%s\" cannot be a synchronous master, since max_prepared_transactions is 0",
+				site_name()),
+			errhint(
+				"At that site, set max_prepared_transactions to max_connections, and restart."));
+	return "";
+}
+
+/* Given a master: whether it has yet to confirm a transaction that any took synchronously. */
+static char *
+has_delivered(const MasterGroup *group, const List *arguments)
+{
+	Feed *feed = feed_find(group->queue.id, linitial(arguments));
+
+	return feed && backlog_has_delivered(feed) ? "yes" : "";
+}
+
+static char *
 drop(const MasterGroup *named, const List *unused)
 {
 	if (group_find(named->name))
@@ -344,6 +368,8 @@ static const StepDefinition steps[] = {
 	[STEP_SUSPEND] = {"suspend", 0, true, suspend},
 	[STEP_PUSH] = {"push", 1, true, push},
 	[STEP_STATE] = {"state", 0, true, describe_state},
+	[STEP_CAN_PREPARE] = {"can prepare", 0, false, require_two_phases},
+	[STEP_HAS_DELIVERED] = {"has delivered", 1, true, has_delivered},
 	[STEP_DROP] = {"drop", 0, false, drop}};
 
 static char *

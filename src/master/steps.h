@@ -26,6 +26,8 @@ typedef enum StepKind
 	STEP_SUSPEND,
 	STEP_PUSH,
 	STEP_STATE,
+	STEP_CAN_PREPARE,
+	STEP_HAS_DELIVERED,
 	STEP_DROP
 } StepKind;
 
@@ -36,6 +38,5 @@ extern List *all_masters(const MasterGroup *group);
 extern bool require_reachable(const MasterGroup *group, const char *site);
 extern void publish_definition(const char *name, bool to_all);
 extern char *text_of_bytes(ByteReader bytes);
-extern ByteReader bytes_of_text(const char *text);
 
 #endif

@@ -2,8 +2,8 @@
  * expressions.c
  *		Which expressions mean the same at the remote side, and how they get there.
  *
- * ship_expression copies a tree.  Whatever needs no remote row becomes a parameter that is computed
- * here; for anything else that the remote side could understand otherwise, the shipment is refused.
+ * ship_expression copies a tree.  What the remote side could understand otherwise becomes a
+ * parameter that is computed here, if it needs no remote row.  If it does, the shipment is refused.
  */
 #include "postgres.h"
 
@@ -396,24 +396,12 @@ ship_structure(Node *node, Shipment *shipment)
 	return expression_tree_mutator(node, ship_expression, shipment);
 }
 
-/* A tree mutator.  Its result is of no use if the shipment is refused. */
-Node *
-ship_expression(Node *node, void *argument)
+/* For a node whose own work the remote side is to do. */
+static Node *
+ship_operation(Node *node, Shipment *shipment)
 {
-	Shipment *shipment = argument;
-	Node *structure;
+	bool was_guarded = shipment->is_guarded;
 
-	if (node == NULL || shipment->refused)
-		return node;
-	structure = ship_structure(node, shipment);
-	if (structure)
-		return structure;
-	if (IsA(node, NamedArgExpr))
-		return refuse(node, shipment);
-	if (needs_no_row(node, shipment))
-		return ship_value(node, shipment);
-	if (IsA(node, Var))
-		return ship_column((Var *) node, shipment);
 	if (IsA(node, OpExpr) && compares_enums(((OpExpr *) node)->opno, ((OpExpr *) node)->args))
 	{
 		OpExpr *copy = copyObject((OpExpr *) node);
@@ -432,5 +420,52 @@ ship_expression(Node *node, void *argument)
 	if (!node_is_safe(node, shipment) || check_functions_in_node(node, function_stays_here, NULL) ||
 		!collation_is_safe(node, shipment))
 		return refuse(node, shipment);
-	return expression_tree_mutator(node, ship_expression, shipment);
+	shipment->is_guarded |= IsA(node, CaseExpr) || IsA(node, CoalesceExpr);
+	node = expression_tree_mutator(node, ship_expression, shipment);
+	shipment->is_guarded = was_guarded;
+	return node;
+}
+
+static bool
+has_no_operands(const Node *node)
+{
+	return IsA(node, Const) || IsA(node, Param) || IsA(node, Var) || IsA(node, SQLValueFunction) ||
+		   (IsA(node, FuncExpr) && ((FuncExpr *) node)->args == NIL);
+}
+
+/* What we compute, we compute first.  So it must not be what a CASE keeps from failing. */
+static Node *
+ship_without_row(Node *node, Shipment *shipment)
+{
+	int values = list_length(shipment->values);
+	Node *shipped;
+
+	if (has_no_operands(node))
+		return ship_value(node, shipment);
+	shipped = ship_operation(node, shipment);
+	if (!shipment->refused || shipment->is_guarded)
+		return shipped;
+	shipment->refused = false;
+	shipment->values = list_truncate(shipment->values, values);
+	shipment->casts = list_truncate(shipment->casts, values);
+	return ship_value(node, shipment);
+}
+
+/* A tree mutator.  Its result is of no use if the shipment is refused. */
+Node *
+ship_expression(Node *node, void *argument)
+{
+	Shipment *shipment = argument;
+	Node *structure;
+
+	if (node == NULL || shipment->refused)
+		return node;
+	structure = ship_structure(node, shipment);
+	if (structure)
+		return structure;
+	if (IsA(node, NamedArgExpr))
+		return refuse(node, shipment);
+	if (needs_no_row(node, shipment))
+		return ship_without_row(node, shipment);
+	return IsA(node, Var) ? ship_column((Var *) node, shipment) : ship_operation(node, shipment);
 }

@@ -16,6 +16,7 @@ typedef struct Shipment
 	Ordering ordering; /* the least of its tables' */
 	Bitmapset *relids; /* of a planner's relation, or NULL for a whole query */
 	bool refused;	   /* some part cannot be sent */
+	bool is_guarded;   /* we are inside a CASE or COALESCE */
 	List *values;	   /* the expressions that are computed here: $1 and so on */
 	List *casts;	   /* what follows each one's literal */
 	List *tables;	   /* RemoteTable, in the order of their aliases */

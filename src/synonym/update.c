@@ -140,6 +140,7 @@ match_by_values(const Updater *updater, StringInfo where)
 	{
 		Form_pg_attribute column = TupleDescAttr(desc, i);
 		Oid type;
+		bool has_equality;
 
 		if (column->attisdropped)
 			continue;
@@ -150,12 +151,12 @@ match_by_values(const Updater *updater, StringInfo where)
 			appendStringInfoString(where, " IS NOT DISTINCT FROM NULL");
 			continue;
 		}
-		if (type < FirstGenbkiObjectId &&
-			OidIsValid(lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr))
-			appendStringInfoString(where, " = ");
-		else
-			appendStringInfoString(where, "::text = ");
+		has_equality = type < FirstGenbkiObjectId &&
+					   OidIsValid(lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr);
+		appendStringInfoString(where, has_equality ? " = " : "::text = ");
 		append_literal(where, type, updater->old->tts_values[i], false);
+		if (has_equality)
+			appendStringInfoString(where, type_cast_sql(type));
 	}
 	return (RowIdentity){{hash_bytes_extended((unsigned char *) where->data, where->len, 0),
 						  hash_bytes_extended((unsigned char *) where->data, where->len, 1)}};

@@ -29,6 +29,7 @@ typedef struct WholeStatement
 	Oid server;
 	List *values;
 	bool depends_on_role;
+	List *queries; /* at all levels */
 } WholeStatement;
 
 typedef struct Survey
@@ -105,6 +106,7 @@ needs_this_site(Node *node, void *argument)
 	}
 	if (query->resultRelation > 0 && has_local_effects(query))
 		return true;
+	survey->whole.queries = lappend(survey->whole.queries, query);
 	survey->has_locks |= query->rowMarks != NIL;
 	survey->aggregates |= query->hasAggs;
 	return query_tree_walker(query, needs_this_site, survey, QTW_IGNORE_JOINALIASES);
@@ -199,23 +201,27 @@ ship_whole(Query *query, WholeStatement *whole)
 }
 
 /*
- * Plans SELECT <values>.  With the statement as a subquery that is never used, this also gives
- * its tables, so that their privileges are checked and changes to them noticed.
+ * Plans SELECT <values>.  The statement's tables and views are in its range table without being
+ * read, so that their privileges are checked and changes to them noticed.
  */
 static PlannedStmt *
-plan_values(Query *query, const char *text, const List *values, ParamListInfo parameters)
+plan_values(const WholeStatement *whole, const char *text, ParamListInfo parameters)
 {
 	Query *select = makeNode(Query);
 	RangeTblEntry *unused = makeNode(RangeTblEntry);
+	ListCell *query;
 	ListCell *cell;
 
-	unused->rtekind = RTE_SUBQUERY;
-	unused->subquery = query;
+	unused->rtekind = RTE_RESULT;
 	unused->eref = makeAlias("remote", NIL);
 	select->commandType = CMD_SELECT;
 	select->rtable = list_make1(unused);
 	select->jointree = makeFromExpr(NIL, NULL);
-	foreach(cell, values)
+	foreach(query, whole->queries)
+		foreach(cell, lfirst_node(Query, query)->rtable)
+			if (OidIsValid(lfirst_node(RangeTblEntry, cell)->relid))
+				add_unread_table(select, lfirst(query), lfirst(cell));
+	foreach(cell, whole->values)
 		select->targetList =
 			lappend(select->targetList,
 					makeTargetEntry(lfirst(cell), (AttrNumber) (foreach_current_index(cell) + 1),
@@ -261,7 +267,7 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo parame
 
 	if ((options & CURSOR_OPT_SCROLL) || !ship_whole(query, &whole))
 		return (next_hook ? next_hook : standard_planner)(query, text, options, parameters);
-	planned = plan_values(query, text, whole.values, parameters);
+	planned = plan_values(&whole, text, parameters);
 	planned->planTree = make_scan(query, &whole, planned);
 	planned->commandType = query->commandType;
 	planned->queryId = query->queryId;
