@@ -417,6 +417,7 @@ simplify_query(Tree *tree, Query *query)
 	simplify(&simplifier, query, all_outputs(query));
 	if (tree->obstacle == NULL && find_unstable((Node *) query, &unstable))
 		tree_obstruct(tree, psprintf("%s, which is not immutable", unstable));
+	tree->lacks_only_tables = tree->obstacle == NULL && simplifier.occurrences == NIL;
 	if (simplifier.occurrences == NIL)
 		tree_obstruct(tree, "no table");
 	if (tree->obstacle == NULL)

@@ -78,6 +78,7 @@ typedef struct Tree
 {
 	MemoryContext context;
 	const char *obstacle;	 /* what the query has that cannot be followed, or NULL */
+	bool lacks_only_tables;	 /* that is the obstacle */
 	bool depends_on_session; /* through a policy */
 	List *ops;
 	List *tables; /* the OP_TABLE among them */

@@ -32,7 +32,8 @@ typedef struct Search
 {
 	List *suffixes;
 	List *tables;
-	List *with_names; /* those in scope */
+	List *qualified_columns; /* of the statement at hand */
+	List *with_names;		 /* those in scope */
 } Search;
 
 /* On a syntax error, returns NIL and sets *error.  The grammar holds nothing to clean up. */
@@ -244,10 +245,14 @@ utility_parts(Node *node)
 static bool
 find_tables(Node *node, void *argument)
 {
+	Search *search = argument;
+
 	if (node == NULL)
 		return false;
 	if (IsA(node, RangeVar))
 		add_table(argument, (RangeVar *) node);
+	else if (IsA(node, ColumnRef) && list_length(((ColumnRef *) node)->fields) == 3)
+		search->qualified_columns = lappend(search->qualified_columns, node);
 	else if (IsA(node, SelectStmt))
 		find_tables_in_select((SelectStmt *) node, argument);
 	else if (!IsA(node, IntoClause) && !IsA(node, LockingClause))
@@ -271,6 +276,28 @@ find_tables_in_statement(Node *node, Search *search)
 	else
 		foreach(cell, IsA(node, List) ? (List *) node : utility_parts(node))
 			find_tables_in_statement(lfirst(cell), search);
+}
+
+static void
+search_statement(Node *statement, Search *search)
+{
+	int earlier = list_length(search->tables);
+	ListCell *table;
+	ListCell *cell;
+
+	search->qualified_columns = NIL;
+	find_tables_in_statement(statement, search);
+	for_each_from(table, search->tables, earlier)
+	{
+		TableReference *reference = lfirst(table);
+		const RangeVar *name = reference->table;
+
+		foreach(cell, name->schemaname && !name->alias ? search->qualified_columns : NIL)
+			if (strcmp(strVal(linitial(lfirst_node(ColumnRef, cell)->fields)), name->schemaname) ==
+					0 &&
+				strcmp(strVal(lsecond(lfirst_node(ColumnRef, cell)->fields)), name->relname) == 0)
+				reference->columns = lappend(reference->columns, lfirst(cell));
+	}
 }
 
 static int
@@ -356,12 +383,12 @@ LinkedSql
 parse_linked_sql(const char *sql)
 {
 	LinkedSql parsed = {.text = pstrdup(sql)};
-	Search search = {NIL, NIL, NIL};
+	Search search = {0};
 	ListCell *cell;
 
 	parsed.statements = cut_suffixes(parsed.text, &search.suffixes);
 	foreach(cell, parsed.statements)
-		find_tables_in_statement(lfirst_node(RawStmt, cell)->stmt, &search);
+		search_statement(lfirst_node(RawStmt, cell)->stmt, &search);
 	foreach(cell, search.suffixes)
 	{
 		Suffix *suffix = lfirst(cell);

@@ -13,7 +13,8 @@
 typedef struct TableReference
 {
 	RangeVar *table;
-	char *link; /* NULL for a local table */
+	char *link;	   /* NULL for a local table */
+	List *columns; /* the ColumnRefs that name it with its schema */
 } TableReference;
 
 typedef struct LinkedSql

@@ -55,13 +55,6 @@ moment_precedes(const Moment *a, const Moment *b)
 	return a->order.part != b->order.part ? a->order.part < b->order.part : a->number < b->number;
 }
 
-/* An update leaves unchanged pinned columns to its old image. */
-static void
-complete_new_row(Change *change, int width)
-{
-	complete_image(change->new_row, change->old_row, width);
-}
-
 static void
 pass_insert(LogRecord *record, void *argument)
 {
@@ -87,7 +80,7 @@ tally_record(LogRecord *record, void *argument)
 	Change *change = &record->change;
 
 	if (change->kind == CHANGE_UPDATE)
-		complete_new_row(change, netting->width);
+		complete_image(change->new_row, change->old_row, netting->width);
 	if (change->kind != CHANGE_INSERT)
 		tally_row(netting, change->old_row, -1);
 	if (change->kind != CHANGE_DELETE)
@@ -143,7 +136,7 @@ sort_record(LogRecord *record, void *argument)
 	Change *change = &record->change;
 
 	if (change->kind == CHANGE_UPDATE)
-		complete_new_row(change, netting->width);
+		complete_image(change->new_row, change->old_row, netting->width);
 	if (change->kind == CHANGE_UPDATE && key_changes(change, netting->key))
 	{
 		add_event(netting, record, CHANGE_DELETE);

@@ -36,16 +36,10 @@ column_place(const Layout *layout, int id)
 	return -1;
 }
 
-static ByteReader
-data_reader(const bytea *data)
-{
-	return byte_reader(VARDATA_ANY(data), VARSIZE_ANY_EXHDR(data));
-}
-
 static void
 survey_gap(LogWindow *window, const LogRow *row)
 {
-	ByteReader in = data_reader(DatumGetByteaPP(row->data));
+	ByteReader in = bytea_reader(row->data);
 	int encoding = read_format(&in);
 	int column = read_number_up_to(&in, MaxTupleAttributeNumber);
 
@@ -183,7 +177,7 @@ read_row(const LogRow *row, void *argument)
 		(window->truncated && log_order_precedes(&row->order, &window->truncation)))
 		return true;
 	data = DatumGetByteaPP(row->data);
-	in = data_reader(data);
+	in = bytea_reader(PointerGetDatum(data));
 	read_layout(reader, &in);
 	reader->record.order = row->order;
 	read_records(reader, &in);

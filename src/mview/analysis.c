@@ -150,6 +150,7 @@ analyze(Analysis *analysis, const Query *analyzed, bool create_logs)
 		analysis->tree = tree->obstacle ? NULL : tree;
 		analysis->key = tree->key;
 		analysis->obstacle = tree->obstacle;
+		analysis->lacks_only_tables = tree->lacks_only_tables;
 		analysis->depends_on_session = tree->depends_on_session;
 	}
 	analysis->cure = "Use method 'force' or 'complete'.";

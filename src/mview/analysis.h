@@ -16,6 +16,7 @@ typedef struct Analysis
 	const char *obstacle; /* of the query or of a log; NULL if it can be fast */
 	const char *cure;
 	bool lacks_logs;		  /* that work, and nothing else */
+	bool lacks_only_tables;	  /* the query reads none, and has no other obstacle */
 	bool lacks_only_triggers; /* the logs are there */
 	bool depends_on_session;  /* through a policy */
 	Shape *shape;			  /* one table, whose log alone gives the rows */

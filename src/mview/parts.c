@@ -23,6 +23,7 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "log/definition.h"
+#include "mview/analysis.h"
 #include "mview/commands.h"
 #include "mview/complete.h"
 #include "mview/definition.h"
@@ -216,13 +217,22 @@ parts_describe(Mview *mview, Wish wish)
 	SavedIdentity saved = mview_assume_owner(mview);
 	Query *query;
 	List *branches = branches_of(mview, &query);
+	bool is_all_remote;
 	Answer *answer;
 	ListCell *cell;
 
 	foreach(cell, branches)
 		replace_by_constants(lfirst(cell));
+	is_all_remote =
+		branches && analysis_of(query, mview_reader_name(mview), ANALYZE_AGAIN)->lacks_only_tables;
 	identity_restore(saved);
-	answer = fetch_description(mview, branches ? query : NULL, wish);
+	answer =
+		fetch_description(mview, branches ? query : NULL, is_all_remote ? WISH_DESCRIPTION : wish);
+	if (is_all_remote)
+	{
+		answer->can_be_fast = true;
+		answer->note = "all rows come over links";
+	}
 	foreach(cell, branches)
 	{
 		const Branch *branch = lfirst(cell);

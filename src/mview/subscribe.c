@@ -39,7 +39,7 @@ commit_view_check(const Mview *mview, const char *schedule)
 {
 	if (!mview->on_commit)
 		return;
-	if (mview->link)
+	if (mview->link || mview->has_parts)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("remote materialized view %s cannot be refreshed on commit", mview->label),
 				errhint("Use schedule => 'continuous' instead."));

@@ -45,6 +45,14 @@ references_in(const LinkedSql *parsed, const RawStmt *statement)
 	return references;
 }
 
+static bool
+lasts_for_session(const Node *statement)
+{
+	return IsA(statement, PrepareStmt) || IsA(statement, DeclareCursorStmt) ||
+		   (IsA(statement, ViewStmt) &&
+			((ViewStmt *) statement)->view->relpersistence == RELPERSISTENCE_TEMP);
+}
+
 static uint64
 run_plan(PlannedStmt *plan, const char *sql)
 {
@@ -107,9 +115,8 @@ repl_execute(PG_FUNCTION_ARGS)
 	foreach(cell, parsed.statements)
 	{
 		RawStmt *statement = lfirst(cell);
-		List *proxies = proxies_create(references_in(&parsed, statement),
-									   IsA(statement->stmt, PrepareStmt) ||
-										   IsA(statement->stmt, DeclareCursorStmt));
+		List *proxies =
+			proxies_create(references_in(&parsed, statement), lasts_for_session(statement->stmt));
 
 		CHECK_FOR_INTERRUPTS();
 		rows = run_statement(statement, parsed.text);

@@ -106,7 +106,8 @@ write_head(Inserter *inserter, OverridingKind overriding)
 	if (overriding != OVERRIDING_NOT_SET)
 		appendStringInfo(sql, " OVERRIDING %s VALUE",
 						 overriding == OVERRIDING_USER_VALUE ? "USER" : "SYSTEM");
-	appendStringInfoString(sql, inserter->in_arrays ? " SELECT " : " VALUES ");
+	appendStringInfoString(sql,
+						   inserter->in_arrays || inserter->width == 0 ? " SELECT " : " VALUES ");
 	for (int i = 0; inserter->in_arrays && i < inserter->width; i++)
 	{
 		Column *column = &inserter->columns[i];
@@ -137,7 +138,7 @@ inserter_create(Modification *modification, ModifyTableState *node, const Assign
 	inserter->modification = modification;
 	if (source && IsA(source, ValuesScanState) && assignments->values_columns)
 		inserter->values = (ValuesScanState *) source;
-	inserter->in_batches = modification->returning == NULL &&
+	inserter->in_batches = modification->returning == NULL && !assignments->may_read_target &&
 						   modification->target->ri_TrigDesc == NULL &&
 						   (root == NULL || root->ri_TrigDesc == NULL);
 	inserter->in_arrays = inserter->in_batches && inserter->values == NULL;
@@ -189,7 +190,7 @@ add_to_values(Inserter *inserter, const TupleTableSlot *row)
 		else
 			append_literal(sql, column->type, row->tts_values[column->attnum - 1], isnull);
 	}
-	appendStringInfoString(sql, inserter->width > 0 ? ")" : "DEFAULT)");
+	appendStringInfoString(sql, ")");
 	inserter->bytes = sql->len;
 }
 
@@ -269,12 +270,20 @@ start_batch(Inserter *inserter)
 }
 
 static void
+end_statement(Inserter *inserter)
+{
+	if (inserter->width == 0)
+		appendStringInfo(&inserter->sql, "FROM pg_catalog.generate_series(1, %d)", inserter->rows);
+	appendStringInfoString(&inserter->sql, inserter->tail);
+}
+
+static void
 send_batch(Inserter *inserter)
 {
 	Link *link = inserter->modification->link;
 
 	await_answer(inserter);
-	appendStringInfoString(&inserter->sql, inserter->tail);
+	end_statement(inserter);
 	if (inserter->in_arrays)
 		send_arrays(inserter);
 	else
@@ -290,7 +299,7 @@ send_row(Inserter *inserter, TupleTableSlot *row)
 	const TupleTableSlot *stored = NULL;
 	uint64 count;
 
-	appendStringInfoString(&inserter->sql, inserter->tail);
+	end_statement(inserter);
 	count = inserter->returned ? remote_rows_get_at_once(inserter->returned, inserter->sql.data)
 							   : remote_command(inserter->modification->link, inserter->sql.data);
 	start_batch(inserter);
@@ -308,8 +317,10 @@ inserter_add(Inserter *inserter, TupleTableSlot *row)
 	slot_getallattrs(row);
 	if (inserter->in_arrays)
 		add_to_arrays(inserter, row);
-	else
+	else if (inserter->width > 0)
 		add_to_values(inserter, row);
+	else
+		inserter->bytes++;
 	inserter->rows++;
 	if (!inserter->in_batches)
 		return send_row(inserter, row);

@@ -5,9 +5,11 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
+#include "catalog/pg_proc.h"
 #include "foreign/foreign.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -16,6 +18,23 @@
 #include "base/compat.h"
 #include "change/codec.h"
 #include "synonym/wrapper.h"
+
+static bool
+is_users_volatile_function(Oid function, void *unused)
+{
+	return function >= FirstNormalObjectId && func_volatile(function) == PROVOLATILE_VOLATILE;
+}
+
+static bool
+may_run_queries(Node *node, void *unused)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, may_run_queries, NULL, 0);
+	return check_functions_in_node(node, is_users_volatile_function, NULL) ||
+		   expression_tree_walker(node, may_run_queries, NULL);
+}
 
 /* The defaults of a partition that is written through its parent are the parent's. */
 static List *
@@ -43,8 +62,9 @@ plan_modification(PlannerInfo *root, ModifyTable *plan, Index index, int positio
 							? var->varattno
 							: 0);
 	}
-	return list_make3(assignments.defaulted, assignments.values_columns,
-					  makeInteger(assignments.overriding));
+	return list_make4(assignments.defaulted, assignments.values_columns,
+					  makeInteger(assignments.overriding),
+					  makeBoolean(may_run_queries((Node *) root->parse, NULL)));
 }
 
 static bool
@@ -126,7 +146,8 @@ static void
 begin_modification(ModifyTableState *node, ResultRelInfo *target, List *private, int position,
 				   int flags)
 {
-	Assignments assignments = {linitial(private), lsecond(private), intVal(lthird(private))};
+	Assignments assignments = {linitial(private), lsecond(private), intVal(lthird(private)),
+							   boolVal(lfourth(private))};
 	Modification *modification;
 
 	if (flags & EXEC_FLAG_EXPLAIN_ONLY)

@@ -184,7 +184,8 @@ plan_query(PlannerInfo *root, RelOptInfo *rel, List *targets)
 		statement.delivery = DELIVER_AT_ONCE;
 	}
 	else
-		outputs = add_to_flat_tlist(NIL, rel->reltarget->exprs);
+		outputs = add_to_flat_tlist(
+			NIL, pull_var_clause((Node *) rel->reltarget->exprs, PVC_RECURSE_PLACEHOLDERS));
 	statement.columns = describe_columns(outputs);
 	query->targetList = (List *) ship_expression((Node *) outputs, &shipment);
 	private = finish_statement(query, &statement, &shipment);

@@ -64,9 +64,26 @@ create_proxy(const TableReference *reference, bool temporary)
 	return get_relname_relid(name, schema);
 }
 
+/* The table keeps its name as an alias, which cannot have a schema. */
+static void
+redirect(const TableReference *reference, Oid proxy)
+{
+	RangeVar *table = reference->table;
+	ListCell *cell;
+
+	foreach(cell, reference->columns)
+		if (list_length(lfirst_node(ColumnRef, cell)->fields) == 3)
+			lfirst_node(ColumnRef, cell)->fields =
+				list_copy_tail(lfirst_node(ColumnRef, cell)->fields, 1);
+	if (table->alias == NULL)
+		table->alias = makeAlias(table->relname, NIL);
+	table->schemaname = get_namespace_name_or_temp(get_rel_namespace(proxy));
+	table->relname = get_rel_name(proxy);
+}
+
 /*
- * Makes each TableReference that has a link name a proxy, and returns those.  Temporary ones are
- * for what outlasts its statement without recording that it depends on them.
+ * Makes each TableReference that has a link name a proxy, and returns those.  Temporary ones last
+ * for the session.
  */
 List *
 proxies_create(const List *references, bool temporary)
@@ -79,24 +96,18 @@ proxies_create(const List *references, bool temporary)
 	foreach(cell, references)
 	{
 		const TableReference *reference = lfirst(cell);
-		RangeVar *table = reference->table;
 		char *target;
-		Oid proxy;
 
 		if (reference->link == NULL)
 			continue;
 		PreventCommandIfReadOnly("a statement with table@link");
-		target = psprintf("%s@%s", range_var_sql(table), reference->link);
+		target = psprintf("%s@%s", range_var_sql(reference->table), reference->link);
 		if (string_position(targets, target) < 0)
 		{
 			targets = lappend(targets, target);
 			proxies = lappend_oid(proxies, create_proxy(reference, temporary));
 		}
-		proxy = list_nth_oid(proxies, string_position(targets, target));
-		if (table->alias == NULL)
-			table->alias = makeAlias(table->relname, NIL);
-		table->schemaname = get_namespace_name_or_temp(get_rel_namespace(proxy));
-		table->relname = get_rel_name(proxy);
+		redirect(reference, list_nth_oid(proxies, string_position(targets, target)));
 	}
 	if (proxies)
 		stake_end_exemption(exemption);

@@ -82,6 +82,7 @@ typedef struct Assignments
 	List *defaulted;	  /* the attnums that are left to the remote default */
 	List *values_columns; /* for each attnum, its column of an INSERT's VALUES, or 0 */
 	OverridingKind overriding;
+	bool may_read_target; /* through a volatile function, which sees the rows so far */
 } Assignments;
 
 extern char *describe_stored_row(Relation rel, List **columns);
