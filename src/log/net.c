@@ -79,6 +79,7 @@ tally_record(LogRecord *record, void *argument)
 	Netting *netting = argument;
 	Change *change = &record->change;
 
+	/* An update leaves unchanged pinned columns to its old image. */
 	if (change->kind == CHANGE_UPDATE)
 		complete_image(change->new_row, change->old_row, netting->width);
 	if (change->kind != CHANGE_INSERT)
