@@ -1,4 +1,4 @@
-# Links and refreshes through PgBouncer.
+# Links, refreshes and synonyms through PgBouncer.
 use v5.26;
 use warnings FATAL => 'all';
 use experimental qw(signatures);
@@ -6,14 +6,12 @@ use experimental qw(signatures);
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 
-use IPC::Run;
-use List::Util qw(first);
-use PostgreSQL::Test::Cluster;
+use ReplBouncer;
+use ReplSynonyms;
 use ReplTest;
 use Test::More;
 
-my $program = first { -x } map { "$_/pgbouncer" } split(/:/, $ENV{PATH}), '/usr/sbin';
-plan skip_all => 'pgbouncer is not installed' unless $program;
+ReplBouncer->needed;
 
 my ($hq, $branch) = two_sites();
 $hq->sql(
@@ -24,35 +22,11 @@ $hq->sql(
       ALTER ROLE peer SET IntervalStyle = sql_standard}
 );
 
-my $dir    = $hq->node->basedir;
-my $port   = PostgreSQL::Test::Cluster::get_free_port();
-my $target = $hq->node->connstr . ' dbname=postgres';
-write_file("$dir/users",         qq{"peer" "$PASSWORD"\n});
-write_file("$dir/pgbouncer.ini", <<"INI");
-[databases]
-by_session = $target pool_mode=session
-by_transaction = $target pool_mode=transaction
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = $port
-unix_socket_dir =
-auth_type = scram-sha-256
-auth_file = $dir/users
-server_round_robin = 1
-logfile = $dir/pgbouncer.log
-INI
-my $bouncer = IPC::Run::start([ $program, '-q', "$dir/pgbouncer.ini" ]);
-END { local $? = $?; $bouncer->kill_kill if $bouncer; }
+my $bouncer = ReplBouncer->new($hq);
 
-$branch->sql(
-    q{CREATE FUNCTION answers(link text) RETURNS bool LANGUAGE plpgsql AS $$
-      BEGIN RETURN repl.exec(link, 'SELECT') = 1; EXCEPTION WHEN connection_exception THEN RETURN false; END $$}
-);
-
-for my $pool (qw(by_session by_transaction)) {
-    my $conninfo = "host=127.0.0.1 port=$port dbname=$pool user=peer password=$PASSWORD";
-    $branch->sql("SELECT repl.create_link('$pool', '$conninfo')");
-    $branch->eventually("SELECT answers('$pool')", 't', "$pool: the link opens");
+for my $mode (qw(session transaction)) {
+    my $pool = "by_$mode";
+    $branch->sql(sprintf q{SELECT repl.create_link('%s', %s)}, $pool, $bouncer->address($mode));
     my $view = mview($branch, $hq, $pool, "SELECT * FROM t\@$pool");
 
     # A rival keeps taking the server connection that the link used last.
@@ -83,4 +57,52 @@ for my $pool (qw(by_session by_transaction)) {
     $view->fast_ok('after the timeout');
 }
 
+subtest 'synonyms, in transaction mode' => sub {
+    $hq->sql(
+        q{CREATE TABLE u (id int PRIMARY KEY, day date DEFAULT '2020-02-03', n int DEFAULT 0);
+          CREATE FUNCTION next_day(d date) RETURNS date RETURN d + 1}
+    );
+    synonym($branch, $_, "$_\@by_transaction") for qw(t u next_day);
+    $branch->sql(
+        q{CREATE TABLE done (id int); CREATE FUNCTION here(i int) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN i; END';
+          PREPARE look_up (int) AS SELECT next_day(day), span FROM t WHERE id = $1}
+    );
+    my $rival = $branch->another;
+    for my $round (1 .. 7) {
+        $rival->sql('BEGIN; SELECT count(*) FROM t');
+        $branch->gives(
+            'EXECUTE look_up(2); EXECUTE look_up(2)',
+            join("\n", ('2020-01-04|-2 days -00:00:02') x 2),
+            "round $round: a prepared look-up"
+        );
+        $branch->gives(
+            "BEGIN; DECLARE c CURSOR FOR SELECT id FROM t ORDER BY id; FETCH c;
+             INSERT INTO u (id) SELECT g FROM generate_series($round * 100, $round * 100 + 99) g;
+             UPDATE u SET n = here(n) + 1 WHERE id % 100 = 0; INSERT INTO done VALUES ($round);
+             SAVEPOINT s; DELETE FROM u; ROLLBACK TO s; FETCH c; COMMIT",
+            "1\n2", '... a cursor, and writes at both sites'
+        );
+        $rival->sql('COMMIT');
+    }
+    $hq->gives(
+        'SELECT count(*), sum(n), min(day), max(day) FROM u',
+        '700|28|2020-02-03|2020-02-03',
+        'every write has arrived'
+    );
+    $hq->eventually('SELECT count(*) FROM pg_prepared_xacts', 0, 'nothing stays prepared');
+
+    # Open transactions hold different server connections, and so see all that were used.
+    my $leftovers = q{
+        SELECT (SELECT count(*) FROM pg_prepared_statements) + (SELECT count(*) FROM pg_cursors WHERE name <> '')
+               + (SELECT count(*) FROM pg_class WHERE relnamespace = pg_my_temp_schema())};
+    $_->gives(
+        sprintf(q{BEGIN; SELECT * FROM repl.query('by_transaction', %s) r (n bigint)},
+            literal($leftovers)),
+        0,
+        'a pooled connection keeps no statement, cursor or table'
+    ) for $branch, $rival;
+    $_->sql('COMMIT') for $branch, $rival;
+};
+
+undef $bouncer;
 done_testing();

@@ -7,9 +7,7 @@ use FindBin;
 use lib "$FindBin::RealBin/lib";
 
 use IO::Socket::INET;
-use IPC::Run;
-use List::Util qw(first);
-use PostgreSQL::Test::Cluster;
+use ReplBouncer;
 use ReplJobs;
 use ReplMasters;
 use ReplTest;
@@ -577,40 +575,15 @@ subtest 'dead destinations' => sub {
     $branch->sql(q{SELECT repl.drop_link('absent'), repl.drop_link('a_silent', cascade => true)});
 };
 
-my $bouncer;
-END { local $? = $?; $bouncer->kill_kill if $bouncer; }
-
 subtest PgBouncer => sub {
-    my $program = first { -x } map { "$_/pgbouncer" } split(/:/, $ENV{PATH}), '/usr/sbin';
-    plan skip_all => 'pgbouncer is not installed' unless $program;
-
-    my $dir  = $hq->node->basedir;
-    my $port = PostgreSQL::Test::Cluster::get_free_port();
-    write_file("$dir/users",         qq{"keeper" "$PASSWORD"\n});
-    write_file("$dir/pgbouncer.ini", <<"INI");
-[databases]
-postgres = @{[ $hq->node->connstr ]} pool_mode=transaction
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = $port
-unix_socket_dir =
-auth_type = scram-sha-256
-auth_file = $dir/users
-server_round_robin = 1
-logfile = $dir/pgbouncer.log
-INI
-    $bouncer = IPC::Run::start([ $program, '-q', "$dir/pgbouncer.ini" ]);
-    $branch->sql(
-            "SELECT repl.alter_link('hq', 'host=127.0.0.1 port=$port dbname=postgres $KEEPER');"
-          . q{CREATE FUNCTION answers() RETURNS bool LANGUAGE plpgsql AS $$
-              BEGIN RETURN repl.exec('hq', 'SELECT') = 1; EXCEPTION WHEN connection_exception THEN RETURN false; END $$}
-    );
-    $branch->eventually('SELECT answers()', 't', 'the link opens');
+    ReplBouncer->needed;
+    my $bouncer = ReplBouncer->new($hq, 'keeper');
+    $branch->sql(sprintf q{SELECT repl.alter_link('hq', %s)}, $bouncer->address('transaction'));
 
     # A rival keeps taking the server connection that the link used last.
     my $rival = keeper($branch);
     for my $parallelism (1, 3, 1) {
-        $rival->sql('BEGIN; SELECT answers()');
+        $rival->sql(q{BEGIN; SELECT repl.exec('hq', 'SELECT')});
         $branch->sql('UPDATE t SET n = n + 1');
         queue(1 .. 3);
         delivers(4, '1 2 3', "parallelism $parallelism", "parallelism => $parallelism");
