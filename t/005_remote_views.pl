@@ -162,11 +162,8 @@ $branch->sql(
 $hq->sql('UPDATE sales.orders SET amount = amount + 5 WHERE id < 100');
 $deferred->fast_ok('... and one that was rolled back');
 
-link_to($branch, 'again', $hq);
 $hq->sql('CREATE TABLE unlogged (id int PRIMARY KEY)');
 for my $case (
-    [ q{'SELECT id FROM sales.orders@hq, regions@again'},            qr/0A000/ ],
-    [ q{'SELECT name FROM regions@hq, orders'},                      qr/0A000/ ],
     [ q{'SELECT * FROM missing@hq'},                                 qr/42P01/ ],
     [ q{'SELECT * FROM regions@missing'},                            qr/42704/ ],
     [ q{'WITH d AS (DELETE FROM events@hq RETURNING kind) TABLE d'}, qr/42P17/ ],

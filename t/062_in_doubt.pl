@@ -61,9 +61,11 @@ sub resolve ($gid, $commit) {
 
 sub with_level ($session, $role, $level) {
     $session->sql("CREATE ROLE $role");
-    $session->sql($level eq 'pg_monitor'
+    $session->sql(
+        $level eq 'pg_monitor'
         ? "GRANT pg_monitor TO $role"
-        : "SELECT repl.grant_access('$role', '$level')");
+        : "SELECT repl.grant_access('$role', '$level')"
+    );
     return $session->another(role => $role);
 }
 

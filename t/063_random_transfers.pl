@@ -7,7 +7,7 @@ use experimental qw(signatures);
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 
-use List::Util qw(any shuffle sum0);
+use List::Util qw(shuffle sum0);
 use ReplJobs;
 use ReplLoad;
 use ReplMasters;
@@ -63,8 +63,6 @@ sub transfer ($client) {
       map { leg($client, $parties[$_], $#legs, $amounts[$_]) } keys @parties;
 }
 
-my %happened;
-
 # Traps strike in the few milliseconds that matter, which a fault at a random time mostly misses.
 sub disturb () {
     my $site  = pick(@sites);
@@ -90,14 +88,8 @@ sub round () {
     for (0 .. rand 4) { sleep rand 0.1; disturb(); }
     sleep rand 0.1;
     $_->node->stop('immediate') for @victims;
-    $happened{'prepared transactions in a crash'} +=
-      grep { $_->sql('TABLE pg_prepared_xacts') ne '' }
-      grep {
-        my $site = $_;
-        !any { $_ == $site } @victims
-      } @sites;
-    $_->node->start for @victims;
-    $_->reconnect   for @victims;
+    $_->node->start             for @victims;
+    $_->reconnect               for @victims;
 
     for my $load (@loads) {
         my @told = $load->finish;
@@ -154,7 +146,7 @@ for my $round (1 .. $rounds) {
 
 my %told;
 $told{$_}++ for @outcomes;
-note explain \%told, \%happened;
+note explain \%told;
 cmp_ok($told{'00000'} // 0,                  '>', $rounds, 'transfers committed');
 cmp_ok(sum0(map { $_->cuts } values %relay), '>', 0,       'connections were cut');
 
