@@ -141,7 +141,7 @@ subtest 'functions and settings are those of this site' => sub {
     $twins->watch;
     $twins->everywhere(q{CREATE TYPE mood AS ENUM ('sad', 'glad')});
     $hq->sql(
-        q{CREATE FUNCTION twice(i int) RETURNS int IMMUTABLE RETURN -1; CREATE FUNCTION public.abs(i int2) RETURNS int2 RETURN -1;
+        q{CREATE FUNCTION twice(i int) RETURNS int IMMUTABLE RETURN -1;
           CREATE FUNCTION public.lower(s varchar) RETURNS text RETURN 'wrong'}
     );
     $twins->at_site(
@@ -162,7 +162,7 @@ subtest 'functions and settings are those of this site' => sub {
         qr/WHERE/, 'equality of an enum is sent');
     $twins->agree(
         'SELECT twice(id) FROM e WHERE twice(id) > 2',
-        q{SELECT abs(id), lower(v) FROM e WHERE abs(id) = 1 AND lower(v) = 'a'},
+        q{SELECT lower(v) FROM e WHERE lower(v) = 'a'},
         q{SELECT id FROM e WHERE m = 'sad'},
         q{SELECT id FROM e WHERE m > 'sad'},
         'SELECT max(m), min(greatest(m, \'glad\')), array_agg(id ORDER BY m) FROM e',

@@ -69,6 +69,7 @@ subtest 'fast refresh' => sub {
       ],
       [ coerced => 'SELECT id, NULL AS s FROM a@hq UNION ALL SELECT k / 2.0, s FROM c@depot' ],
       [ summed  => "SELECT k, count(*), max(id) FROM ($union) u GROUP BY k" ],
+      [ surplus => 'SELECT k FROM a@hq EXCEPT ALL SELECT k FROM c@depot' ],
       [ joined =>
           'SELECT u.id, n.s FROM (TABLE a@hq UNION ALL TABLE c@depot) u JOIN near n ON n.id = u.k'
       ],
@@ -126,7 +127,6 @@ subtest 'complete refresh' => sub {
         'SELECT a.id, c.s FROM a@hq LEFT JOIN c@depot USING (id)',
         'SELECT k FROM near WHERE id IN (SELECT k FROM c)',
         'SELECT own(k) FROM a',
-        'SELECT k FROM a@hq EXCEPT SELECT id FROM c@depot',
         'SELECT id FROM near UNION ALL SELECT a.id FROM a@hq JOIN c@depot USING (id)',
         'SELECT id FROM near UNION ALL (SELECT id FROM a@hq ORDER BY id DESC LIMIT 3)'
       )
@@ -235,8 +235,8 @@ subtest 'a plain owner, a dump, and a dropped link' => sub {
 
     $branch->fails(q{SELECT repl.drop_link('depot')}, qr/2BP01/, 'the views hold their links');
     $branch->gives(
-        q{SELECT FROM repl.drop_link('depot', cascade => true); SELECT count(*) FROM repl.mviews},
-        0, '... or go with one');
+        q{SELECT FROM repl.drop_link('depot', cascade => true); SELECT mview, staleness FROM repl.mviews},
+        '', '... or go with one');
 };
 
 done_testing();
