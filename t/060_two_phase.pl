@@ -239,6 +239,13 @@ $masters[0]->sql(
                    INSERT INTO a VALUES (1); SELECT repl.resync('shop', 'two')}
 );
 converged('a, b', \@masters, 'nor does administering a master group');
+$masters[0]->fails(
+    mode_sql($masters[1], 'true'),
+    qr/55000.*max_prepared_transactions/s,
+    'making it synchronous does'
+);
+$masters[0]->gives('INSERT INTO a VALUES (2); SELECT bool_or(synchronous) FROM repl.masters',
+    'f', '... and the group goes on as it was');
 
 # Locks.
 my $bump   = 'UPDATE counter SET n = n + 1 WHERE id = 1;';

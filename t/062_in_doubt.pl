@@ -207,8 +207,9 @@ subtest 'copies' => sub {
     }
     $there->gives('DELETE FROM t WHERE id > 10; SELECT gid FROM repl.in_doubt_transactions',
         $gid, q{... and not the original's});
-    $relay->release;
-    agree($here, $there, '1 2', 'the original does');
+    $here->sql(q{SELECT repl.drop_link('hq')});
+    link_to($here, 'hq', $there);
+    agree($here, $there, '1 2', 'the original does, over a new link to another address');
 };
 
 $_->eventually(q{SELECT count(*) > 0 FROM repl.health WHERE remedy <> ''},

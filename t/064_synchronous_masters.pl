@@ -7,6 +7,7 @@ use FindBin;
 use lib "$FindBin::RealBin/lib";
 
 use List::Util qw(uniq);
+use ReplCopies qw(template_copy);
 use ReplLoad;
 use ReplMasters;
 use ReplRelay qw($PREPARE $COMMIT_PREPARED);
@@ -132,6 +133,22 @@ scenario 'everywhere or nowhere' => sub (@sites) {
 
     $hq->sql(remotely('east', bump(1)));
     all_give($TOTAL, '10|3', \@sites, 'a write over a link is applied from there');
+    $hq->fails('BEGIN;' . bump(1) . remotely('east', bump(2)) . 'COMMIT',
+        qr/0A000/, '... unless this site writes too');
+
+    $east->sql(q{CREATE PROCEDURE bump() LANGUAGE sql AS 'UPDATE t SET n = n + 1 WHERE id = 1'});
+    $hq->sql(q{SELECT repl.defer_call('east', 'bump');} x 2);
+    is(push_to($hq, $east), '2|0', 'deferred calls write to the group');
+    push_all(@sites);
+    all_give($TOTAL, '10|5', \@sites, '... which is replicated from there');
+
+    $hq->sql(sprintf q{SELECT repl.alter_link('west', %s)}, conninfo($west));
+    $west->sql('GRANT INSERT, UPDATE ON t TO peer');
+    $hq->fails('DELETE FROM t', qr/42501/, q{the link's user needs its privileges});
+    $west->sql('GRANT DELETE ON t TO peer');
+    $hq->sql('DELETE FROM t WHERE id = 10');
+    all_give($TOTAL, '9|5', \@sites, '... and level peer is enough');
+
     $east->gives('BEGIN;' . bump(1) . 'SET TRANSACTION READ ONLY; COMMIT',
         '', 'a writer that turns read-only');
     nothing_to_push(\@sites, 'nothing is left to push');
@@ -209,9 +226,10 @@ scenario 'writers of one row' => sub (@sites) {
 
     my $reader = keeper($east);
     $reader->sql('BEGIN; SELECT FROM t WHERE id = 1 FOR UPDATE');
+    $hq->fails("BEGIN; SET LOCAL repl.distributed_lock_timeout = '100ms';" . bump(1) . 'COMMIT',
+        qr/55P03/, 'the wait for a lock at another site is limited');
     $hq->start(bump(1));
-    $east->another->backends(q{wait_event_type = 'Lock'}, 1,
-        'a lock at another site is waited for');
+    $east->another->backends(q{wait_event_type = 'Lock'}, 1, 'within the limit it waits');
     $reader->sql('COMMIT');
     is(($hq->finish)[1], '', '... and the write goes on');
     $added++;
@@ -274,6 +292,27 @@ scenario 'beside asynchronous masters' => sub (@sites) {
     $east->gives('SELECT origin, method FROM repl.conflicts', 'hq|additive', '... on record');
     settled('t', \@sites, '... and all converge');
     is($totals->(), '1112 1112 1112 1112', '... on the sum');
+
+    $east->sql('ALTER TABLE t ADD CONSTRAINT picky CHECK (n >= 0)');
+    $west->sql(bump(7, -2));
+    is(push_all(@sites), 1, 'a push is parked at one synchronous master');
+    $east->sql('ALTER TABLE t DROP CONSTRAINT picky; SELECT repl.retry_error()');
+    is($totals->(), '1110 1110 1110 1110', '... and its retry stays there');
+
+    # Resolving this conflict deletes a row, which is a change of the receiver's own.
+    $hq->sql(
+        q{CREATE TABLE seat (id int PRIMARY KEY, place int UNIQUE);
+               SELECT repl.add_table('shop', 'seat'); SELECT repl.add_resolution('seat', 'latest_change')}
+    );
+    for my $place (1, 2) {
+        $west->sql("INSERT INTO seat VALUES (-$place, $place)");
+        push_to($west, $east) if $place == 1;
+        $hq->sql("INSERT INTO seat VALUES ($place, $place)");
+        settled('seat', \@sites,
+            'a unique value is contested ' . ($place == 1 ? 'at commit' : 'in a push'));
+    }
+    all_give('SELECT array_agg(id ORDER BY id) FROM seat',
+        '{1,2}', \@sites, '... and the later row stays');
   },
   sites => 4;
 
@@ -294,6 +333,23 @@ scenario 'a commit that is disturbed' => sub (@sites) {
         }
     }
     nothing_to_push(\@sites, 'nothing is left to push');
+
+    $relay->hold_at(statement => $COMMIT_PREPARED);
+    $hq->start(bump(1));
+    $relay->wait_until_held;
+    $relay->outage;
+    $hq->finish;
+    $hq->attempt(mode_sql($west, 'false'));
+    $hq->sql(bump(1) . bump(2));
+    $relay->release;
+    settled('t', \@sites, 'a master is made asynchronous while it is in doubt');
+    none_prepared(\@sites, '... and is settled');
+    all_give('SELECT sum(n) FROM t', $sum += 3, \@sites, '... and has each change once');
+
+    my $copy = template_copy($east, $east->another(db => 'postgres'), 'twin', $hq, $west);
+    $copy->attempt(bump(1));
+    all_give('SELECT sum(n) FROM t',
+        $sum, \@sites, q{a copy of a synchronous master does not write to the original's peers});
 };
 
 scenario 'size' => sub (@sites) {

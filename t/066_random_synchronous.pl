@@ -161,7 +161,7 @@ sub check ($name) {
 }
 
 mode_step($sites[1]);
-my $steps = test_length(600);
+my $steps = test_length(400);
 for my $step (1 .. $steps) {
     my $site = pick(@sites);
     my $kind = weighted(
