@@ -116,6 +116,11 @@ _PG_init(void)
 							"Sets how long a remote statement may wait for a lock; 0 for no limit.",
 							NULL, &distributed_lock_timeout, distributed_lock_timeout, 0,
 							PG_INT32_MAX / 2, PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomBoolVariable(
+		"repl.taken_for_reader",
+		"Set by a site that reaches this one and commits it as having only read.", NULL,
+		&taken_for_reader, false, PGC_USERSET,
+		GUC_NO_SHOW_ALL | GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("repl");
 	request_recovery = settler_request;
 	settler_extra_work = push_to_synchronous_masters;

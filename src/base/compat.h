@@ -8,6 +8,7 @@
 #include "access/attmap.h"
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/index.h"
 #include "catalog/pg_class.h"
@@ -220,6 +221,35 @@ add_unread_table(Query *query, const Query *from, RangeTblEntry *entry)
 	}
 #endif
 	query->rtable = lappend(query->rtable, copy);
+}
+
+/* The planner computes them, so they are never read or stored. */
+#define is_virtual_column(attribute) ((attribute)->attgenerated == 'v')
+
+static inline bool
+has_virtual_columns(Oid relid)
+{
+#if PG_VERSION_NUM >= 180000
+	Relation rel = table_open(relid, NoLock);
+	bool found = rel->rd_att->constr && rel->rd_att->constr->has_generated_virtual;
+
+	table_close(rel, NoLock);
+	return found;
+#else
+	return false;
+#endif
+}
+
+/* 15.20 marks a formed tuple as a datum, whose header has other fields. */
+static inline void
+clear_transaction_fields(HeapTupleHeader header)
+{
+	memset(&header->t_choice, 0, sizeof(header->t_choice));
+#ifdef HEAP_IS_DATUM
+	if (HeapTupleHeaderIsDatum(header))
+		HeapTupleHeaderClearDatum(header);
+#endif
+	ItemPointerSetInvalid(&header->t_ctid);
 }
 
 /* For a query that is losing its tables, and whose grouping expressions were flattened. */

@@ -38,8 +38,6 @@ applier_create(ApplyOptions options)
 {
 	Applier *applier = palloc0(sizeof(Applier));
 
-	if (!options.retrying && !options.forced)
-		queue_writers_stay_asynchronous();
 	applier->options = options;
 	applier->context = CurrentMemoryContext;
 	applier->batch_context =
@@ -84,8 +82,9 @@ run_call(Applier *applier, const Transaction *transaction, const Record *record)
 static bool
 must_wait(Applier *applier, const Transaction *transaction)
 {
-	int markers =
-		applier->options.retrying || applier->options.ignores_markers ? 0 : transaction->markers;
+	bool ignored =
+		applier->options.retrying || (applier->options.ignores_markers && !transaction->has_calls);
+	int markers = ignored ? 0 : transaction->markers;
 
 	for (int i = 0; i < markers && !applier->waiting_for; i++)
 		applier->waiting_for = inbound_awaited_site(&transaction->records[i]);
@@ -96,6 +95,7 @@ must_wait(Applier *applier, const Transaction *transaction)
 int
 applier_run(Applier *applier, Transaction *transactions, int count)
 {
+	bool is_pushed = !applier->options.retrying && !applier->options.forced;
 	int taken = 0;
 
 	for (; taken < count && !applier->stopped_at && !must_wait(applier, &transactions[taken]);
@@ -108,6 +108,8 @@ applier_run(Applier *applier, Transaction *transactions, int count)
 			const Record *record = &transaction->records[i];
 
 			CHECK_FOR_INTERRUPTS();
+			if (record->heading->kind != RECORD_CALL && is_pushed)
+				queue_writers_stay_asynchronous();
 			if (record->heading->kind == RECORD_ROW)
 			{
 				batch_add(applier, transaction, record);

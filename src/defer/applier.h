@@ -18,8 +18,8 @@ typedef struct ApplyOptions
 	bool speculative;	/* any conflict is a serialization failure */
 	bool hopeful; /* a new key is taken to be free; if it is not, that is a serialization failure */
 	bool forced;  /* there are no conflicts: each change says what is to be */
-	bool retrying; /* from the error queue; markers have been heeded before */
-	bool ignores_markers;
+	bool retrying;		  /* from the error queue; markers have been heeded before */
+	bool ignores_markers; /* of a transaction whose old rows will show what it lacks */
 } ApplyOptions;
 
 /* Where a transaction failed, as far as is known. */

@@ -30,6 +30,7 @@
 typedef struct Delivery
 {
 	Link *link;
+	const List *feeds;
 	ChunkHeader header;
 	RecordWriter chunk;
 } Delivery;
@@ -49,7 +50,7 @@ send_chunk(Delivery *delivery, uint8 flags)
 	chunk->data[0] = (char) flags;
 	link_send(delivery->link, RECEIVE_SQL,
 			  &(LinkParameters){1, (Oid[]){BYTEAOID}, (const char *[]){chunk->data}, &chunk->len,
-								(int[]){1}});
+								(int[]){1}, true});
 	link_post(delivery->link, NULL);
 	start_chunk(delivery);
 }
@@ -78,19 +79,16 @@ add_markers(Delivery *delivery, const Feed *feed)
 
 		if (inbound_find(feed->channel, row_text(lfirst(cell), 0), &inbound))
 			add_record(heading_encode((Heading){.kind = RECORD_MARKER, .group = feed->channel}),
-					   marker_encode(inbound.origin, &inbound.progress), delivery);
+					   marker_encode(inbound.origin, &inbound.progress, NIL), delivery);
 	}
 }
 
 /* Returns without waiting for the answer.  Like a push, it connects as the link's owner. */
-static Link *
+static Delivery *
 deliver(const char *site, const List *feeds, const char *origin)
 {
 	const ForeignServer *server = link_lookup(site);
-	Delivery delivery = {link_get_as(server->serverid, server->owner),
-						 {.origin = origin,
-						  .nfeeds = list_length(feeds),
-						  .feeds = palloc(list_length(feeds) * sizeof(ChunkFeed))}};
+	Delivery *delivery = palloc(sizeof(Delivery));
 	Backlog *backlog = backlog_open(feeds, SnapshotSelf);
 	const QueuedTransaction *transaction = backlog_next(backlog);
 	StringInfo end = makeStringInfo();
@@ -99,35 +97,53 @@ deliver(const char *site, const List *feeds, const char *origin)
 	if (transaction == NULL)
 		elog(ERROR, "the committing transaction is not in its queue");
 	feeds_require_claimed(feeds);
+	*delivery = (Delivery){link_get_as(server->serverid, server->owner),
+						   feeds,
+						   {.origin = origin,
+							.nfeeds = list_length(feeds),
+							.feeds = palloc(list_length(feeds) * sizeof(ChunkFeed))}};
 	foreach(cell, feeds)
 	{
 		const Feed *feed = lfirst(cell);
 
-		delivery.header.feeds[foreach_current_index(cell)] =
+		delivery->header.feeds[foreach_current_index(cell)] =
 			(ChunkFeed){feed->channel, true, feed->incarnations};
 	}
-	link_enter(delivery.link);
-	link_note_write(delivery.link);
-	record_writer_init(&delivery.chunk);
-	start_chunk(&delivery);
+	link_enter(delivery->link);
+	link_note_write(delivery->link);
+	record_writer_init(&delivery->chunk);
+	start_chunk(delivery);
 	foreach(cell, feeds)
-		add_markers(&delivery, lfirst(cell));
-	backlog_read(backlog, add_record, &delivery);
+		add_markers(delivery, lfirst(cell));
+	backlog_read(backlog, add_record, delivery);
 	transaction_end_write(end, transaction);
-	record_write(&delivery.chunk, NULL, 0, bytes_written(end));
-	send_chunk(&delivery, CHUNK_SYNCHRONOUS);
+	record_write(&delivery->chunk, NULL, 0, bytes_written(end));
+	send_chunk(delivery, CHUNK_SYNCHRONOUS);
 	backlog_close(backlog);
-	pfree(delivery.chunk.out.data);
-	return delivery.link;
+	pfree(delivery->chunk.out.data);
+	return delivery;
+}
+
+/* A conflict there is no true one if it comes of changes that we have yet to push. */
+static void
+require_nothing_queued(const Delivery *delivery)
+{
+	if (backlog_size(delivery->feeds, NULL).transactions > 0)
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("the transaction builds on changes that have not arrived at site \"%s\"",
+					   NameStr(delivery->link->name)),
+				errhint("They are pushed within seconds; then run the transaction again."));
 }
 
 /* Two sites that write one row each wait for the other, which no server sees.  One gives way. */
 static void
-await_answer(Link *link, const char *origin)
+await_answer(const Delivery *delivery)
 {
+	Link *link = delivery->link;
+
 	for (int patience = FIRST_LOOK_MILLISECONDS; !link_ends_within(link, patience);
 		 patience = Min(2 * patience, LAST_LOOK_MILLISECONDS))
-		if (keeps_senior_site_waiting(origin))
+		if (keeps_senior_site_waiting(delivery->header.origin))
 			ereport(
 				ERROR, errcode(ERRCODE_T_R_DEADLOCK_DETECTED),
 				errmsg("deadlock with a transaction at another synchronous master"),
@@ -135,6 +151,8 @@ await_answer(Link *link, const char *origin)
 						  NameStr(link->name)),
 				errhint("Run the transaction again."));
 	link_settle(link);
+	if (PQntuples(link->result) == 1 && PQgetlength(link->result, 0, 0) > 0)
+		require_nothing_queued(delivery);
 }
 
 /* The destination's feeds of those queues that it must have our rows of. */
@@ -158,7 +176,7 @@ broadcast(const List *queues)
 {
 	char *origin = site_name();
 	Bitmapset *logs = NULL;
-	List *links = NIL;
+	List *deliveries = NIL;
 	ErrorHint hint;
 	ListCell *cell;
 
@@ -175,10 +193,10 @@ broadcast(const List *queues)
 		List *feeds = feeds_due(site, queues);
 
 		if (feeds)
-			links = lappend(links, deliver(site, feeds, origin));
+			deliveries = lappend(deliveries, deliver(site, feeds, origin));
 	}
-	foreach(cell, links)
-		await_answer(lfirst(cell), origin);
+	foreach(cell, deliveries)
+		await_answer(lfirst(cell));
 	hint_end(&hint);
 }
 
@@ -212,11 +230,10 @@ broadcast_at_xact(XactEvent event)
 	if (queues == NIL)
 		return;
 	if (event == XACT_EVENT_PRE_PREPARE)
-		ereport(
-			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg(
-				"cannot prepare a transaction that has written to a group of synchronous masters"),
-			errhint("Write at one of them, in a transaction that begins there."));
+		report_not_preparable();
+
+	/* The transaction may have become read-only after its writes. */
+	XactReadOnly = false;
 	PushActiveSnapshot(GetLatestSnapshot());
 	broadcast(queues);
 	PopActiveSnapshot();

@@ -21,6 +21,7 @@
 #include "base/keyed.h"
 #include "base/names.h"
 #include "base/result.h"
+#include "base/site.h"
 #include "defer/inbound.h"
 #include "defer/receive.h"
 #include "log/buffer.h"
@@ -174,7 +175,8 @@ inbound_authorize(const ChunkFeed *feed)
 
 /*
  * NULL if we have what the marker asks for, or if that is of this site or of a former master.  We
- * have a synchronous master's transactions before its queue says so.
+ * have a synchronous master's transactions before its queue says so, unless a change of mode has
+ * not reached us.
  */
 const char *
 inbound_awaited_site(const Record *record)
@@ -184,8 +186,9 @@ inbound_awaited_site(const Record *record)
 
 	if (!inbound_find(record->heading->group, marker.site, &inbound) ||
 		marker_is_satisfied(&marker, &inbound.progress) ||
-		catalog_row("SELECT FROM repl.synchronous_peer_data WHERE grp = $1 AND site = $2", "tt",
-					record->heading->group, marker.site))
+		(marker.synchronous && string_position(marker.synchronous, site_name()) >= 0 &&
+		 catalog_row("SELECT FROM repl.synchronous_peer_data WHERE grp = $1 AND site = $2", "tt",
+					 record->heading->group, marker.site)))
 		return NULL;
 	return marker.site;
 }
@@ -227,15 +230,17 @@ inbound_enqueue_marker(const Inbound *inbound)
 {
 	CatalogRow group = catalog_row(
 		"SELECT log, EXISTS (SELECT FROM repl.resolution_data"
-		" WHERE log = g.log AND method = 'latest_change') FROM repl.master_group_data g WHERE name = $1",
-		"t", inbound->channel);
+		" WHERE log = g.log AND method = 'latest_change'),"
+		" (SELECT array_agg(site) FROM repl.master_data WHERE log = g.log AND synchronous"
+		"  HAVING bool_or(site = $2)) FROM repl.master_group_data g WHERE name = $1",
+		"tt", inbound->channel, inbound->origin);
 	Log queue;
 
 	if (inbound->progress.reach.last.history != 0 && group &&
 		log_by_id(DatumGetInt32(group[0].value), &queue) &&
 		(DatumGetBool(group[1].value) || queue_has_several_destinations(queue.id)))
 		buffer_enqueue(&queue, &(Heading){.kind = RECORD_MARKER, .group = inbound->channel}, 0,
-					   marker_encode(inbound->origin, &inbound->progress));
+					   marker_encode(inbound->origin, &inbound->progress, row_text_list(group, 2)));
 }
 
 void

@@ -12,6 +12,7 @@
 #include "defer/inbound.h"
 #include "defer/participant.h"
 #include "defer/receive.h"
+#include "log/queue_rows.h"
 
 /* How often we start again for writers that commit as we go. */
 #define MAX_ATTEMPTS 100
@@ -33,12 +34,28 @@ seniority(const char *site)
 
 /* Shows the seniority of whom we work for, until our transaction ends. */
 static void
-announce_origin(const char *origin)
+announce_seniority(uint32 rank)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relation("master_data"), seniority(origin), 0);
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, catalog_relation("master_data"), rank, 0);
 	(void) LockAcquire(&tag, ShareLock, false, false);
+}
+
+/* For whoever locks a group's tables at several sites: synchronous writers are to give way. */
+void
+announce_highest_seniority(void)
+{
+	announce_seniority(0);
+}
+
+void
+report_not_preparable(void)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		errmsg("cannot prepare a transaction that has written to a group of synchronous masters"),
+		errhint("Write at one of them, in a transaction that begins there."));
 }
 
 /* Whether the applier of a senior site's transaction waits for us, directly or not. */
@@ -93,8 +110,7 @@ apply_until_done(const ChunkHeader *header, Attempt *attempt)
 		if (error == NULL)
 			break;
 		if (number == MAX_ATTEMPTS || (error->sqlerrcode != ERRCODE_T_R_SERIALIZATION_FAILURE &&
-									   (number > 2 || ERRCODE_TO_CATEGORY(error->sqlerrcode) !=
-														  ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)))
+									   (number > 2 || !error_is_of_transaction(error))))
 			ReThrowError(error);
 		MemoryContextReset(context);
 		inbound_await_prepared(header);
@@ -102,8 +118,8 @@ apply_until_done(const ChunkHeader *header, Attempt *attempt)
 	MemoryContextSwitchTo(caller);
 }
 
-/* With a stash, that has the transaction's records. */
-void
+/* With a stash, that has the transaction's records.  Returns whether it may have met a conflict. */
+bool
 synchronous_apply(const ChunkHeader *header, Transaction *transaction, Stash *stash)
 {
 	Attempt attempt = {.transaction = transaction, .stash = stash};
@@ -115,7 +131,9 @@ synchronous_apply(const ChunkHeader *header, Transaction *transaction, Stash *st
 			report_damaged_data("A synchronous transaction is of no group.");
 		inbound[i] = inbound_of_feed(&header->feeds[i], header->origin, false);
 	}
-	announce_origin(header->origin);
+	if (queue_writers_synchronous() != NIL)
+		report_not_preparable();
+	announce_seniority(seniority(header->origin));
 	apply_until_done(header, &attempt);
 	if (attempt.waiting_for)
 		ereport(
@@ -129,4 +147,5 @@ synchronous_apply(const ChunkHeader *header, Transaction *transaction, Stash *st
 		inbound_enqueue_marker(&inbound[i]);
 	}
 	receive_before_commit();
+	return !attempt.options.speculative;
 }

@@ -7,7 +7,9 @@
 
 #include "defer/stash.h"
 
-extern void synchronous_apply(const ChunkHeader *header, Transaction *transaction, Stash *stash);
+extern void announce_highest_seniority(void);
+extern void report_not_preparable(void) __attribute__((noreturn));
+extern bool synchronous_apply(const ChunkHeader *header, Transaction *transaction, Stash *stash);
 extern bool keeps_senior_site_waiting(const char *own_site);
 
 #endif

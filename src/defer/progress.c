@@ -214,15 +214,18 @@ progress_decode(ByteReader in)
 
 /* For a site that has this progress in the queue of "site". */
 ByteReader
-marker_encode(const char *site, const FeedProgress *progress)
+marker_encode(const char *site, const FeedProgress *progress, const List *synchronous)
 {
 	StringInfoData out;
+	ListCell *cell;
 
 	initStringInfo(&out);
 	write_string(&out, site, GetDatabaseEncoding());
 	reach_write(&out, &progress->reach);
 	position_write(&out,
 				   progress->steps ? &((Step *) llast(progress->steps))->snapshot : &(Position){0});
+	foreach(cell, synchronous)
+		write_string(&out, lfirst(cell), GetDatabaseEncoding());
 	return bytes_written(&out);
 }
 
@@ -246,6 +249,9 @@ marker_decode(ByteReader in, int encoding)
 	marker.site = read_string(&in, encoding);
 	marker.reach = reach_read(&in);
 	marker.snapshot = position_read(&in);
+	marker.synchronous = NIL;
+	while (bytes_left(&in))
+		marker.synchronous = lappend(marker.synchronous, read_string(&in, encoding));
 	return marker;
 }
 

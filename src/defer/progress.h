@@ -42,6 +42,7 @@ typedef struct Marker
 	const char *site;
 	Reach reach;
 	Position snapshot;
+	List *synchronous; /* if the site was then: the names of all that were */
 } Marker;
 
 typedef struct FeedProgress
@@ -66,7 +67,8 @@ extern void progress_complete(FeedProgress *progress, const Position *window);
 extern ByteReader progress_encode(const FeedProgress *progress);
 extern FeedProgress progress_decode(ByteReader in);
 
-extern ByteReader marker_encode(const char *site, const FeedProgress *progress);
+extern ByteReader marker_encode(const char *site, const FeedProgress *progress,
+								const List *synchronous);
 extern FeedProgress progress_of_transaction(const FeedProgress *progress, TransactionKey key);
 extern Marker marker_decode(ByteReader in, int encoding);
 extern bool marker_is_satisfied(const Marker *marker, const FeedProgress *progress);

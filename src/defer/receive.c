@@ -141,7 +141,8 @@ receive(ByteReader in, bool may_commit, StringInfo answer)
 	{
 		if (may_commit || reception->count != 1)
 			report_damaged_data("A synchronous transaction is not one within a transaction block.");
-		synchronous_apply(header, reception->transactions, reception->stash);
+		if (synchronous_apply(header, reception->transactions, reception->stash))
+			write_byte(answer, true);
 		stash_drop();
 		return;
 	}

@@ -11,8 +11,10 @@
 #include "postmaster/interrupt.h"
 #include "storage/lock.h"
 #include "tcop/tcopprot.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/timeout.h"
 #include "utils/timestamp.h"
 
 #include "base/catalog.h"
@@ -20,6 +22,9 @@
 #include "job/queue.h"
 #include "job/run.h"
 #include "link/recovery.h"
+
+/* One partner, or whoever holds a lock, must not keep the others in doubt. */
+#define STEP_MILLISECONDS 30000
 
 PGDLLEXPORT void repl_settler_main(Datum database);
 
@@ -39,6 +44,8 @@ begin_step(void)
 {
 	XactReadOnly = false;
 	XactIsoLevel = XACT_READ_COMMITTED;
+	(void) set_config_option("lock_timeout", "1s", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
+							 true, 0, false);
 	PushActiveSnapshot(GetTransactionSnapshot());
 }
 
@@ -62,7 +69,9 @@ take_step(void *argument)
 	TimestampTz due;
 
 	begin_step();
+	enable_timeout_after(STATEMENT_TIMEOUT, STEP_MILLISECONDS);
 	due = round->partners ? recovery_visit(linitial(round->partners)) : settler_extra_work();
+	disable_timeout(STATEMENT_TIMEOUT, false);
 	round->due = Min(round->due, due);
 	PopActiveSnapshot();
 }

@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "base/hint.h"
 #include "link/decision.h"
 #include "link/recovery.h"
 #include "link/stake.h"
@@ -16,8 +17,19 @@
 	"SELECT pg_catalog.txid_current_if_assigned() IS NOT NULL,"                                    \
 	" pg_catalog.current_setting('max_prepared_transactions') OPERATOR(pg_catalog.<>) '0'"
 
+#define LOCKS_PROBE                                                                                   \
+	"SELECT pg_catalog.bool_and((relkind = 'S' AND mode = 'RowExclusiveLock' OR relpersistence = 't'" \
+	"                            OR nspname IN ('pg_toast', '%s')) IS TRUE)"                          \
+	" FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation"               \
+	" LEFT JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"                                  \
+	" WHERE pid = pg_catalog.pg_backend_pid() AND locktype = 'relation' AND mode <> 'AccessShareLock'"
+
+#define COMMIT_READER "SET LOCAL repl.taken_for_reader = on; COMMIT"
+
 /* Our own commit is past cancelling by then, so this wait needs a limit. */
 #define COMMIT_PREPARED_MILLISECONDS 10000
+
+bool taken_for_reader = false;
 
 /* The links with a remote transaction.  Finds out about a lost one before any other commits. */
 static List *
@@ -51,13 +63,26 @@ used_by_user(const List *links)
 	return used;
 }
 
-/* Asks them.  Adds to *unable those of the writers that cannot prepare. */
+/* Whether its locks show that a sequence, a temporary table or our own records took its ID. */
+static bool
+has_id_without_writes(Link *link)
+{
+	const PGresult *result;
+
+	if (link->use.executed)
+		return false;
+	result = link_run(link, psprintf(LOCKS_PROBE, link->use.by_us ? "repl" : ""));
+	return PQntuples(result) == 1 && PQgetvalue(result, 0, 0)[0] == 't';
+}
+
+/* Asks them.  Sets *can_prepare to whether all the writers can. */
 List *
-links_that_wrote(const List *links, List **unable)
+links_that_wrote(const List *links, bool *can_prepare)
 {
 	List *writers = NIL;
 	ListCell *cell;
 
+	*can_prepare = true;
 	foreach(cell, links)
 		link_send(lfirst(cell), PROBE, NULL);
 	foreach(cell, links)
@@ -65,21 +90,15 @@ links_that_wrote(const List *links, List **unable)
 		Link *link = lfirst(cell);
 		const PGresult *result = link_finish(link);
 		bool answered = PQntuples(result) == 1 && PQnfields(result) == 2;
+		bool has_id = !answered || PQgetvalue(result, 0, 0)[0] == 't';
+		bool is_able = !answered || PQgetvalue(result, 0, 1)[0] == 't';
 
-		if (answered && !link->use.wrote && PQgetvalue(result, 0, 0)[0] == 'f')
+		if (!link->use.wrote && (!has_id || has_id_without_writes(link)))
 			continue;
 		writers = lappend(writers, link);
-		if (answered && PQgetvalue(result, 0, 1)[0] == 'f')
-			*unable = lappend(*unable, link);
+		*can_prepare &= is_able;
 	}
 	return writers;
-}
-
-/* If we have used the link ourselves, its transaction ID may be of our making. */
-static bool
-has_users_writes(const Link *writer)
-{
-	return writer->use.wrote || !writer->use.by_us;
 }
 
 static bool
@@ -94,37 +113,26 @@ all_have_written(const List *links)
 }
 
 /*
- * Returns the links that have written or, if that makes no difference, may have.  Sets *preparing
- * to those that must prepare.  Where only our own records are at stake, they do if they all can.
+ * Leaves in *links those that have written or, if that makes no difference, may have.  Returns
+ * whether they are to prepare.  Where only our own records are at stake, one does if it can.
  */
-static List *
-find_writers(List *links, List **preparing)
+static bool
+needs_two_phases(List **links)
 {
-	Stake stake = links ? local_stake() : STAKE_NONE;
-	int sites = stake == STAKE_DATA;
-	List *unable = NIL;
-	ListCell *cell;
+	Stake stake = *links ? local_stake() : STAKE_NONE;
+	bool can_prepare = true;
 
-	if (list_length(links) + (stake != STAKE_NONE) <= 1)
-		return links;
-	if (stake == STAKE_RECORDS || !all_have_written(links))
-		links = links_that_wrote(links, &unable);
-	if (list_length(links) + (stake != STAKE_NONE) <= 1)
-		return links;
-	foreach(cell, links)
-		sites += has_users_writes(lfirst(cell));
-	if (sites <= 1 && (unable != NIL || RecoveryInProgress()))
-		return links;
-	if (RecoveryInProgress())
+	if (list_length(*links) + (stake != STAKE_NONE) > 1 &&
+		(stake == STAKE_RECORDS || !all_have_written(*links)))
+		*links = links_that_wrote(*links, &can_prepare);
+	if (list_length(*links) > 1 && RecoveryInProgress())
 		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
 				errmsg("a standby cannot commit writes over both link \"%s\" and link \"%s\"",
-					   NameStr(((Link *) linitial(links))->name),
-					   NameStr(((Link *) lsecond(links))->name)),
+					   NameStr(((Link *) linitial(*links))->name),
+					   NameStr(((Link *) lsecond(*links))->name)),
 				errhint("Run this transaction at the primary."));
-	foreach(cell, links)
-		if (has_users_writes(lfirst(cell)) || !list_member_ptr(unable, lfirst(cell)))
-			*preparing = lappend(*preparing, lfirst(cell));
-	return links;
+	return list_length(*links) + (stake == STAKE_DATA || (stake == STAKE_RECORDS && can_prepare)) >
+		   1;
 }
 
 static void
@@ -139,7 +147,7 @@ report_unable(const Link *link)
 		errhint("At that site, set max_prepared_transactions to max_connections, and restart."));
 }
 
-/* Only the role that prepares can commit, and repl.exec() may have set another. */
+/* Only the role that prepares can commit, and remote code may have set another. */
 static void
 prepare(const List *links)
 {
@@ -152,8 +160,7 @@ prepare(const List *links)
 
 		link->gid = list_nth(gids, foreach_current_index(cell));
 		link_send(link,
-				  psprintf("%sPREPARE TRANSACTION %s",
-						   link->use.executed ? "SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE; " : "",
+				  psprintf("SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE; PREPARE TRANSACTION %s",
 						   quote_literal_cstr(link->gid)),
 				  NULL);
 	}
@@ -161,6 +168,7 @@ prepare(const List *links)
 	{
 		Link *link = lfirst(cell);
 		const char *function;
+		ErrorHint hint;
 
 		if (!link_try_drain(link))
 			link_report_failure(link);
@@ -168,7 +176,11 @@ prepare(const List *links)
 		if (function && strcmp(function, "MarkAsPreparing") == 0 &&
 			link_result_code(link->result) == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
 			report_unable(link);
+		hint_begin(&hint, ERRCODE_FEATURE_NOT_SUPPORTED,
+				   "A transaction that writes at several sites must be prepared there. Commit that "
+				   "site's work by itself.");
 		link_check_result(link);
+		hint_end(&hint);
 	}
 }
 
@@ -180,7 +192,7 @@ note_ended(Link *link)
 }
 
 static void
-commit_in_one_phase(const List *links)
+commit_in_one_phase(const List *links, const char *sql)
 {
 	ListCell *cell;
 
@@ -188,7 +200,7 @@ commit_in_one_phase(const List *links)
 	{
 		Link *link = lfirst(cell);
 
-		if (!link_try_send(link, "COMMIT") || !link_try_drain(link))
+		if (!link_try_send(link, sql) || !link_try_drain(link))
 		{
 			link_disconnect(link);
 			ereport(
@@ -202,18 +214,38 @@ commit_in_one_phase(const List *links)
 	}
 }
 
-/* What cannot be undone comes last. */
+/* For when our own transaction's outcome is another's to decide. */
+static void
+refuse_writers(const List *links)
+{
+	const List *writers = links_that_wrote(used_by_user(links), &(bool){false});
+
+	if (writers)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot prepare a transaction that has written over link \"%s\"",
+					   NameStr(((Link *) linitial(writers))->name)),
+				errhint("Use the link in a transaction of its own."));
+}
+
+/* What cannot be undone comes last.  A site that seems only to have read may have passed writes on.
+ */
 void
 links_before_commit(void)
 {
 	List *links = open_links();
-	List *preparing = NIL;
-	List *writers = find_writers(used_by_user(links), &preparing);
+	List *used = used_by_user(links);
+	List *writers = used;
+	bool two_phases;
 
-	if (preparing)
-		prepare(preparing);
-	commit_in_one_phase(list_difference_ptr(links, writers));
-	commit_in_one_phase(list_difference_ptr(writers, preparing));
+	if (taken_for_reader)
+		refuse_writers(links);
+	two_phases = needs_two_phases(&writers);
+	if (two_phases)
+		prepare(writers);
+	commit_in_one_phase(list_difference_ptr(used, writers), COMMIT_READER);
+	commit_in_one_phase(list_difference_ptr(links, used), "COMMIT");
+	if (!two_phases)
+		commit_in_one_phase(writers, taken_for_reader ? COMMIT_READER : "COMMIT");
 }
 
 /* Nobody would tell a link of the outcome, so it must have nothing to commit. */
@@ -221,23 +253,18 @@ void
 links_before_prepare(void)
 {
 	List *links = open_links();
-	List *unable = NIL;
-	List *writers = links_that_wrote(links, &unable);
 	ListCell *cell;
 
 	foreach(cell, links)
-	{
-		Link *link = lfirst(cell);
-
-		if (link->use.by_us || list_member_ptr(writers, link))
+		if (((Link *) lfirst(cell))->use.by_us)
 			ereport(
 				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg(
-					"cannot prepare a transaction that has written or refreshed over link \"%s\"",
-					NameStr(link->name)),
+					"cannot prepare a transaction that has refreshed or administered over link \"%s\"",
+					NameStr(((Link *) lfirst(cell))->name)),
 				errhint("Use the link in a transaction of its own."));
-	}
-	commit_in_one_phase(links);
+	refuse_writers(links);
+	commit_in_one_phase(links, COMMIT_READER);
 }
 
 /* The second phase.  Raises no error. */

@@ -12,6 +12,7 @@
 #include "access/heapam.h"
 #include "access/xlog.h"
 #include "catalog/indexing.h"
+#include "replication/syncrep.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
@@ -160,7 +161,11 @@ decision_record(const List *links)
 	table_close(rel, NoLock);
 	if (has_new_partner)
 	{
+		/* A standby that takes over must know of it too. */
 		XLogFlush(XactLastRecEnd);
+		HOLD_INTERRUPTS();
+		SyncRepWaitForLSN(XactLastRecEnd, false);
+		RESUME_INTERRUPTS();
 		request_recovery(GetCurrentTimestamp() + RECOVERY_PERIOD);
 	}
 	foreach(cell, links)

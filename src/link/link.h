@@ -127,6 +127,7 @@ extern int distributed_lock_timeout;
 
 extern Link *link_open(const char *name, const char *greeting);
 extern void link_enter(Link *link);
+extern void link_enter_to_look(Link *link);
 extern void link_submit(Link *link, const char *sql);
 extern void link_note_write(Link *link);
 extern void link_close_cursor(Link *link, const char *name);
@@ -139,7 +140,9 @@ extern void links_at_xact(XactEvent event);
 extern void links_at_subxact(SubXactEvent event);
 
 /* commit.c */
-extern List *links_that_wrote(const List *links, List **unable);
+extern bool taken_for_reader;
+
+extern List *links_that_wrote(const List *links, bool *can_prepare);
 extern void links_before_commit(void);
 extern void links_before_prepare(void);
 extern void links_after_commit(void);

@@ -53,9 +53,9 @@ recovery_partners(void)
 		cell,
 		catalog_query(
 			"WITH p AS (DELETE FROM repl.partner_data WHERE incarnation <> $1 OR since < $2"
-			"           AND link NOT IN (SELECT srvname FROM pg_foreign_server)),"
+			"           AND (link, role) NOT IN (SELECT srvname, r.oid FROM pg_foreign_server, pg_roles r)),"
 			"     d AS (DELETE FROM repl.decision_data WHERE incarnation <> $1 OR since < $2"
-			"           AND link NOT IN (SELECT srvname FROM pg_foreign_server))"
+			"           AND (link, role) NOT IN (SELECT srvname, r.oid FROM pg_foreign_server, pg_roles r))"
 			" SELECT link, role FROM repl.partner_data WHERE incarnation = $1"
 			" UNION SELECT link, role FROM repl.decision_data WHERE incarnation = $1 AND link <> ''",
 			"tz", site_incarnation(), GetCurrentTimestamp() - ORPHAN_LIFE))
@@ -117,7 +117,14 @@ settle(Visit *visit, char *gid, bool is_recent)
 			link_report_failure(visit->link);
 		if (link_result_code(visit->link->result) == ERRCODE_UNDEFINED_OBJECT)
 			return;
-		link_check_result(visit->link);
+		if (PQresultStatus(visit->link->result) != PGRES_COMMAND_OK)
+		{
+			catalog_query("UPDATE repl.decision_data SET error = $2 WHERE gid = $1", "tt", gid,
+						  pchomp(PQresultErrorMessage(visit->link->result)));
+			visit->prepared = lappend(visit->prepared, gid);
+			visit->unsettled = true;
+			return;
+		}
 		ereport(LOG, errmsg("settled an in-doubt transaction on link \"%s\": %s",
 							visit->partner->link, sql));
 		catalog_query("DELETE FROM repl.decision_data WHERE gid = $1", "t", gid);

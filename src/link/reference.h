@@ -27,6 +27,7 @@ typedef struct LinkedSql
 /* The server's lexer, whose first token numbers scanner.h fixes. */
 #define TOKEN_IDENT 258
 #define TOKEN_STRING 261
+#define TOKEN_OPERATOR 265
 #define TOKEN_PARAMETER 267
 
 typedef struct Scanner

@@ -29,6 +29,13 @@
 
 int distributed_lock_timeout = 20000;
 
+typedef enum Purpose
+{
+	FOR_US,
+	FOR_USER,
+	FOR_LOOKING
+} Purpose;
+
 typedef struct Epilogue
 {
 	int level;
@@ -77,7 +84,7 @@ append_lock_timeout(StringInfo sql, Link *link, bool for_user)
 
 /* Appends what brings the remote side to our nesting level and settings, and takes it as done. */
 static void
-append_catch_up(StringInfo sql, Link *link, bool for_user)
+append_catch_up(StringInfo sql, Link *link, Purpose purpose)
 {
 	bool is_idle = link->depth == 0 && sql->len == 0;
 	ListCell *cell;
@@ -111,21 +118,21 @@ append_catch_up(StringInfo sql, Link *link, bool for_user)
 	}
 	link->date_style = iso_date_style();
 	link->time_zone = session_timezone;
-	append_lock_timeout(sql, link, for_user && !link->borrowed);
-	link->use.by_user |= for_user;
-	link->use.by_us |= !for_user;
+	append_lock_timeout(sql, link, purpose != FOR_US && !link->borrowed);
+	link->use.by_user |= purpose == FOR_USER;
+	link->use.by_us |= purpose == FOR_US;
 }
 
 /* Sends "prologue", catches up, and sends "greeting". */
 static bool
-try_catch_up(Link *link, bool for_user, const char *prologue, const char *greeting)
+try_catch_up(Link *link, Purpose purpose, const char *prologue, const char *greeting)
 {
 	StringInfoData sql;
 	bool done = true;
 
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, prologue);
-	append_catch_up(&sql, link, for_user);
+	append_catch_up(&sql, link, purpose);
 	if (greeting)
 		appendStringInfoString(&sql, greeting);
 	if (sql.len > 0)
@@ -140,9 +147,9 @@ try_catch_up(Link *link, bool for_user, const char *prologue, const char *greeti
 }
 
 static void
-catch_up(Link *link, bool for_user, const char *prologue, const char *greeting)
+catch_up(Link *link, Purpose purpose, const char *prologue, const char *greeting)
 {
-	if (!try_catch_up(link, for_user, prologue, greeting))
+	if (!try_catch_up(link, purpose, prologue, greeting))
 		link_report_failure(link);
 	link_check_result(link);
 }
@@ -172,7 +179,7 @@ link_check_global_name(Link *link)
 
 /* A kept connection may have died while idle, so it gets one try before a new one. */
 static void
-begin_transaction(Link *link, bool for_user, const char *greeting)
+begin_transaction(Link *link, Purpose purpose, const char *greeting)
 {
 	if (link->outdated)
 		link_disconnect(link);
@@ -180,7 +187,7 @@ begin_transaction(Link *link, bool for_user, const char *greeting)
 	if (link->conn)
 	{
 		link_start_deadline(link, link->timeout);
-		if (!link_try_drain(link) || !try_catch_up(link, for_user, "", greeting))
+		if (!link_try_drain(link) || !try_catch_up(link, purpose, "", greeting))
 			reset_link(link);
 	}
 	if (link->conn == NULL)
@@ -188,7 +195,7 @@ begin_transaction(Link *link, bool for_user, const char *greeting)
 		link_connect(link, 0);
 		request_recovery(DT_NOEND);
 		link_start_deadline(link, link->timeout);
-		catch_up(link, for_user, "", greeting);
+		catch_up(link, purpose, "", greeting);
 	}
 	link->deadline = NO_DEADLINE;
 	link_check_result(link);
@@ -223,17 +230,17 @@ require_free(Link *link)
 }
 
 static void
-open_transaction(Link *link, bool for_user, const char *greeting)
+open_transaction(Link *link, Purpose purpose, const char *greeting)
 {
 	require_free(link);
 	if (link->depth == 0)
 	{
-		begin_transaction(link, for_user, link_global_names ? NULL : greeting);
+		begin_transaction(link, purpose, link_global_names ? NULL : greeting);
 		if (!link_global_names)
 			return;
 		link_check_global_name(link);
 	}
-	catch_up(link, for_user, "", greeting);
+	catch_up(link, purpose, "", greeting);
 }
 
 /*
@@ -246,7 +253,7 @@ link_open(const char *name, const char *greeting)
 {
 	Link *link = link_get(name);
 
-	open_transaction(link, false, greeting);
+	open_transaction(link, FOR_US, greeting);
 	return link;
 }
 
@@ -254,7 +261,14 @@ link_open(const char *name, const char *greeting)
 void
 link_enter(Link *link)
 {
-	open_transaction(link, true, NULL);
+	open_transaction(link, FOR_USER, NULL);
+}
+
+/* The same for reading the remote catalog. */
+void
+link_enter_to_look(Link *link)
+{
+	open_transaction(link, FOR_LOOKING, NULL);
 }
 
 /* Whether the first of our commands, which come before "sql", has been answered. */
@@ -267,7 +281,7 @@ try_submit(Link *link, const char *sql)
 	bool sent;
 
 	initStringInfo(&all);
-	append_catch_up(&all, link, true);
+	append_catch_up(&all, link, FOR_USER);
 	appendStringInfoString(&all, sql);
 	sent = link_try_send(link, all.data);
 	pfree(all.data);
@@ -330,7 +344,7 @@ can_end_early(Link *link)
 	const LinkUse *use = &link->use;
 
 	return !use->executed && !use->wrote && use->cursors == 0 &&
-		   !(use->by_user && links_that_wrote(list_make1(link), &(List *){NIL}));
+		   !(use->by_user && links_that_wrote(list_make1(link), &(bool){false}));
 }
 
 /*
@@ -355,11 +369,11 @@ link_borrow_snapshot(Link *link, bool required)
 	}
 	link->borrowed = true;
 	if (link->depth == 0)
-		open_transaction(link, false, NULL);
+		open_transaction(link, FOR_US, NULL);
 	else
 	{
 		link->depth = 0;
-		catch_up(link, false, "COMMIT;", NULL);
+		catch_up(link, FOR_US, "COMMIT;", NULL);
 	}
 	return true;
 }

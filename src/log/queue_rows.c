@@ -136,7 +136,11 @@ queue_writers_finish(bool committing, int32 *parts)
 	foreach(cell, writers)
 	{
 		QueueWriter *writer = lfirst(cell);
+		Log present;
 
+		/* A master that has become asynchronous may lack what we have built on. */
+		if (committing && writer->log.synchronous != 0 && log_by_id(writer->log.id, &present))
+			writer->log.synchronous &= present.synchronous;
 		if (writer->records > 0 && !committing)
 			write_row(writer, LOG_PART, lsn, parts);
 		else if (committing && (writer->records > 0 || writer->has_parts))
@@ -145,8 +149,8 @@ queue_writers_finish(bool committing, int32 *parts)
 }
 
 /*
- * This transaction applies another site's.  What it queues besides, such as a resolution's change,
- * follows from that, and must not fail for a synchronous master that lacks it.
+ * This transaction applies another master's.  What it queues besides, such as a resolution's
+ * change, follows from that, and must not fail for a synchronous master that lacks it.
  */
 void
 queue_writers_stay_asynchronous(void)
@@ -154,8 +158,7 @@ queue_writers_stay_asynchronous(void)
 	is_applying = true;
 }
 
-/* Once they are finished: the queues that have synchronous masters, and which must have our rows.
- */
+/* The queues with synchronous masters.  Once finished, they say which must have our rows. */
 List *
 queue_writers_synchronous(void)
 {

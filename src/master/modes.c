@@ -21,8 +21,8 @@ report_not_drained(const MasterGroup *group)
 			errhint("See repl.destinations at each master."));
 }
 
-void
-suspend_and_drain(const MasterGroup *group)
+static void
+suspend_all(const MasterGroup *group)
 {
 	ListCell *cell;
 
@@ -31,6 +31,12 @@ suspend_and_drain(const MasterGroup *group)
 		(void) require_reachable(group, lfirst(cell));
 	foreach(cell, all_masters(group))
 		(void) step_at(group, lfirst(cell), STEP_SUSPEND, NIL);
+}
+
+void
+suspend_and_drain(const MasterGroup *group)
+{
+	suspend_all(group);
 
 	/* Resolving a conflict can queue a change. */
 	(void) drain(group, NULL, TOLERATE_NONE);
@@ -82,6 +88,17 @@ has_unconfirmed_deliveries(const MasterGroup *group)
 	return false;
 }
 
+static void
+lock_own_tables(const MasterGroup *group)
+{
+	List *numbers = NIL;
+	ListCell *cell;
+
+	foreach(cell, group_members(group))
+		numbers = lappend(numbers, psprintf("%d", ((Member *) lfirst(cell))->number));
+	(void) step_at(group, group->site, STEP_LOCK, numbers);
+}
+
 /*
  * Before the site gets a copy of our tables, which stands for our progress in each queue.  That
  * does not show a synchronous transaction until it is pushed, so none may be left or made.  Returns
@@ -91,28 +108,28 @@ bool
 quieten_for_copy(const MasterGroup *group, const char *site, bool synchronous)
 {
 	MasterGroup rest = *group;
+	int position = string_position(group->others, site);
+	bool needs_quiet = synchronous || count_synchronous(group, NULL) > 0;
 	bool was_suspended = group_is_suspended(group);
-	List *numbers = NIL;
-	ListCell *cell;
 
-	rest.others = list_copy(group->others);
-	if (string_position(rest.others, site) >= 0)
-		rest.others = list_delete_nth_cell(rest.others, string_position(rest.others, site));
-	if (!synchronous && count_synchronous(group, NULL) == 0)
+	if (position >= 0)
+		rest.others = list_delete_nth_cell(list_copy(group->others), position);
+	if (needs_quiet && group->others == NIL)
 	{
-		if (has_unconfirmed_deliveries(&rest) && !drain_to(&rest, group->site, NULL, TOLERATE_NONE))
-			report_not_drained(group);
+		lock_own_tables(group);
 		return false;
 	}
-	if (rest.others)
+	if (synchronous && position < 0)
+		suspend_and_drain(group);
+	else if (needs_quiet)
 	{
-		suspend_and_drain(&rest);
-		return !was_suspended;
+		suspend_all(&rest);
+		(void) drain(group, NULL, TOLERATE_ALL);
 	}
-	foreach(cell, group_members(group))
-		numbers = lappend(numbers, psprintf("%d", ((Member *) lfirst(cell))->number));
-	(void) step_at(group, group->site, STEP_LOCK, numbers);
-	return false;
+	if (has_unconfirmed_deliveries(&rest) && !drain_to(group, group->site, NULL, TOLERATE_ALL) &&
+		has_unconfirmed_deliveries(&rest))
+		report_not_drained(group);
+	return needs_quiet && !was_suspended;
 }
 
 Datum

@@ -22,6 +22,7 @@
 #include "base/subtransaction.h"
 #include "defer/applier.h"
 #include "defer/inbound.h"
+#include "defer/participant.h"
 #include "defer/push.h"
 #include "link/link.h"
 #include "master/blueprint.h"
@@ -185,6 +186,7 @@ lock(const MasterGroup *group, const List *numbers)
 	foreach(cell, numbers)
 		relids = list_concat(
 			relids, partition_tree(member_argument(group, lfirst(cell))->relid, AccessShareLock));
+	announce_highest_seniority();
 	while ((error = try_step(lock_all, relids)) != NULL)
 	{
 		Oid first = linitial_oid(relids);

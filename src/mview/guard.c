@@ -163,8 +163,16 @@ drop_views_of_link(const DdlEvent *event)
 	if (server == NULL ||
 		!object_ownercheck(ForeignServerRelationId, server->serverid, GetUserId()))
 		return;
-	foreach(cell, catalog_query("SELECT mview FROM repl.mview_data WHERE link = $1 ORDER BY id",
-								"t", event->name))
+	foreach(
+		cell,
+		catalog_query(
+			"SELECT mview FROM repl.mview_data m WHERE link = $1 OR EXISTS ("
+			"  SELECT FROM pg_rewrite r JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid"
+			"  JOIN pg_class c ON c.tableoid = d.refclassid AND c.oid = d.refobjid"
+			"  JOIN pg_foreign_table ON ftrelid = c.oid AND ftserver = $2"
+			"  WHERE r.ev_class = to_regclass('repl.query_' || m.id) AND c.relnamespace = 'repl'::regnamespace)"
+			" ORDER BY id",
+			"to", event->name, server->serverid))
 	{
 		Mview *mview = mview_find(DatumGetObjectId(((CatalogRow) lfirst(cell))[0].value));
 		SavedIdentity saved;

@@ -286,6 +286,7 @@ create_part(const Mview *mview, const Branch *branch)
 
 	part->relid = table_create(name_part(mview), mview_column_definitions(part, description), NULL,
 							   NULL, description->key.count > 0);
+	catalog_revoke_all(part->relid);
 	part->label = relation_sql_name(part->relid);
 	part->table_columns = part->query_columns = layout_names(description->layout);
 	mview_insert(part, mview->id);

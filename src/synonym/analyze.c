@@ -53,7 +53,7 @@ acquire_sample(Relation rel, int level, HeapTuple *sample, int wanted, double *l
 							  " ORDER BY pg_catalog.random() LIMIT %d",
 							  names, remote_table_name(remote_table(RelationGetRelid(rel))),
 							  Min(2.0 * wanted / Max(*live, 1), 1), wanted),
-					 false, true);
+					 ROWS_READ_AHEAD);
 	while (count < wanted)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(row_context);

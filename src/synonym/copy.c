@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "commands/comment.h"
+#include "commands/copy.h"
 #include "nodes/makefuncs.h"
 #include "parser/parsetree.h"
 #include "tcop/utility.h"
@@ -50,6 +51,35 @@ copy_from_query(CopyStmt *copy)
 	copy->attlist = NIL;
 }
 
+static bool
+is_plain_projection(const Query *query)
+{
+	ListCell *cell;
+
+	foreach(cell, query->targetList)
+		if (!IsA(lfirst_node(TargetEntry, cell)->expr, Var))
+			return false;
+	return view_query_is_auto_updatable(unconstify(Query *, query), true) == NULL;
+}
+
+/* The table's names for those columns of the view; for NIL, all that can be written. */
+static List *
+target_columns(Relation view, const Query *query, Oid table, List *names)
+{
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach(cell, CopyGetAttnums(RelationGetDescr(view), view, names))
+	{
+		const Var *var =
+			(Var *) list_nth_node(TargetEntry, query->targetList, lfirst_int(cell) - 1)->expr;
+
+		if (names || !get_attgenerated(table, var->varattno))
+			columns = lappend(columns, makeString(get_attname(table, var->varattno, false)));
+	}
+	return columns;
+}
+
 /* Names the table in the view's place, with the view's columns.  Both need the privilege. */
 static void
 copy_into_target(CopyStmt *copy, Oid relid)
@@ -57,24 +87,14 @@ copy_into_target(CopyStmt *copy, Oid relid)
 	Relation view = table_open(relid, RowExclusiveLock);
 	const Query *query = get_view_query(view);
 	const RangeTblEntry *table = llast(query->rtable);
-	List *all_columns = NIL;
-	ListCell *cell;
 
 	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_VIEW, RelationGetRelationName(view));
-	if (view_query_is_auto_updatable(unconstify(Query *, query), true) == NULL)
+	if (is_plain_projection(query))
 	{
-		foreach(cell, query->targetList)
-		{
-			const Var *var = (Var *) lfirst_node(TargetEntry, cell)->expr;
-
-			if (IsA(var, Var) && !get_attgenerated(table->relid, var->varattno))
-				all_columns = lappend(all_columns,
-									  makeString(get_attname(table->relid, var->varattno, false)));
-		}
+		copy->attlist = target_columns(view, query, table->relid, copy->attlist);
 		copy->relation = makeRangeVar(get_namespace_name(get_rel_namespace(table->relid)),
 									  get_rel_name(table->relid), -1);
-		copy->attlist = copy->attlist ? copy->attlist : all_columns;
 	}
 	table_close(view, NoLock);
 }

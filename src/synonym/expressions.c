@@ -12,6 +12,8 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
@@ -110,8 +112,6 @@ ship_value(Node *expression, Shipment *shipment)
 		return expression;
 	if (!type_is_portable(type))
 		return refuse(expression, shipment);
-	if (shipment->relids == NULL && !IsA(expression, Const) && !IsA(expression, Param))
-		expression = eval_const_expressions(NULL, expression);
 	if (IsA(expression, Const) && exprType(expression) == type && collation == C_COLLATION_OID)
 		return expression;
 	if (OidIsValid(collation) && collation != get_typcollation(type))
@@ -202,14 +202,53 @@ orders_alike(Oid collation, const Shipment *shipment)
 			   (collation == DEFAULT_COLLATION_OID ? ORDERING_ALL : ORDERING_NAMED);
 }
 
+typedef struct Collations
+{
+	Oid wanted;
+	bool has_wanted;
+	bool has_other; /* but the default */
+} Collations;
+
+static bool
+note_collation(Node *operand, void *argument)
+{
+	Collations *collations = argument;
+	Oid collation;
+
+	if (operand == NULL || IsA(operand, SortGroupClause))
+		return false;
+	if (IsA(operand, List) || IsA(operand, TargetEntry))
+		return expression_tree_walker(operand, note_collation, collations);
+	collation = exprCollation(operand);
+	collations->has_wanted |= collation == collations->wanted;
+	collations->has_other |= OidIsValid(collation) && collation != DEFAULT_COLLATION_OID &&
+							 collation != collations->wanted;
+	return false;
+}
+
+/* The remote side derives it anew, and whatever gave it here may have been folded away. */
+static bool
+operands_give(Oid collation, Node *node)
+{
+	Collations collations = {collation};
+
+	if (!OidIsValid(collation))
+		return true;
+	(void) expression_tree_walker(node, note_collation, &collations);
+	return collation == DEFAULT_COLLATION_OID ? !collations.has_other : collations.has_wanted;
+}
+
 static bool
 collation_is_safe(Node *node, const Shipment *shipment)
 {
 	Oid collation = exprInputCollation(node);
 
-	return orders_alike(collation, shipment) ||
-		   (!IsA(node, MinMaxExpr) && get_collation_isdeterministic(collation) &&
-			!check_functions_in_node(node, function_minds_locale, NULL));
+	if (IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || IsA(node, ArrayExpr))
+		return operands_give(exprCollation(node), node);
+	return operands_give(collation, node) &&
+		   (orders_alike(collation, shipment) ||
+			(!IsA(node, MinMaxExpr) && get_collation_isdeterministic(collation) &&
+			 !check_functions_in_node(node, function_minds_locale, NULL)));
 }
 
 static bool
@@ -284,7 +323,11 @@ row_comparison_is_safe(const RowCompareExpr *comparison, const Shipment *shipmen
 	ListCell *cell;
 
 	foreach(cell, comparison->inputcollids)
-		if (!orders_alike(lfirst_oid(cell), shipment))
+		if (!orders_alike(lfirst_oid(cell), shipment) ||
+			!operands_give(
+				lfirst_oid(cell),
+				(Node *) list_make2(list_nth(comparison->largs, foreach_current_index(cell)),
+									list_nth(comparison->rargs, foreach_current_index(cell)))))
 			return false;
 	return all_are_portable(comparison->largs) && all_are_portable(comparison->rargs);
 }
@@ -298,6 +341,14 @@ relabelling_is_safe(const RelabelType *relabel)
 	return type_is_portable(relabel->resulttype) &&
 		   type_is_portable(getBaseType(exprType((Node *) relabel->arg))) &&
 		   (!OidIsValid(relabel->resultcollid) || relabel->resultcollid == before);
+}
+
+/* Though its output function is called immutable. */
+static bool
+text_follows_settings(Oid type)
+{
+	return type == BYTEAOID || type == FLOAT4OID || type == FLOAT8OID ||
+		   TypeCategory(type) == TYPCATEGORY_GEOMETRIC;
 }
 
 /* Apart from its functions, its collation and its operands. */
@@ -346,9 +397,13 @@ node_is_safe(Node *node, Shipment *shipment)
 			return ((Aggref *) node)->aggsplit == AGGSPLIT_SIMPLE &&
 				   (((Aggref *) node)->aggfnoid == F_COUNT_ANY ||
 					all_are_portable(((Aggref *) node)->args));
-		case T_ArrayCoerceExpr:
-		case T_ArrayExpr:
 		case T_CoerceViaIO:
+			return type_is_portable(exprType(node)) &&
+				   !text_follows_settings(exprType((Node *) ((CoerceViaIO *) node)->arg));
+		case T_ArrayCoerceExpr:
+			return type_is_portable(exprType(node)) &&
+				   (shipment->relids == NULL || exprTypmod(node) < 0);
+		case T_ArrayExpr:
 		case T_MinMaxExpr:
 			return type_is_portable(exprType(node));
 		default:
@@ -396,6 +451,59 @@ ship_structure(Node *node, Shipment *shipment)
 	return expression_tree_mutator(node, ship_expression, shipment);
 }
 
+/*
+ * The deparser leaves out an implicit cast where the parser would add it again, but the planner
+ * puts such casts in other places too.  As a call, a length check stays one and does not truncate.
+ */
+static void
+show_implicit_cast(Node *node)
+{
+	if (IsA(strip_implicit_coercions(node), CaseTestExpr))
+		return;
+	if (IsA(node, FuncExpr) && ((FuncExpr *) node)->funcformat == COERCE_IMPLICIT_CAST)
+		((FuncExpr *) node)->funcformat = COERCE_EXPLICIT_CALL;
+	else if (IsA(node, RelabelType))
+		((RelabelType *) node)->relabelformat = COERCE_EXPLICIT_CAST;
+	else if (IsA(node, CoerceViaIO))
+		((CoerceViaIO *) node)->coerceformat = COERCE_EXPLICIT_CAST;
+	else if (IsA(node, ArrayCoerceExpr))
+		((ArrayCoerceExpr *) node)->coerceformat = COERCE_EXPLICIT_CAST;
+}
+
+static bool
+takes_pseudo_type(Oid function)
+{
+	Oid *types;
+	int count;
+
+	(void) get_func_signature(function, &types, &count);
+	for (int i = 0; i < count; i++)
+		if (get_typtype(types[i]) == TYPTYPE_PSEUDO)
+			return true;
+	return false;
+}
+
+/* Any remote function or operator with the very types of the arguments would be preferred to these.
+ */
+static void
+note_polymorphic_name(const Node *node, Shipment *shipment)
+{
+	Oid operator= IsA(node, OpExpr) ? ((OpExpr *) node)->opno
+	: IsA(node, ScalarArrayOpExpr)	? ((ScalarArrayOpExpr *) node)->opno
+									: InvalidOid;
+	Oid function = OidIsValid(operator)	   ? get_opcode(operator)
+				   : IsA(node, FuncExpr)   ? ((FuncExpr *) node)->funcid
+				   : IsA(node, Aggref)	   ? ((Aggref *) node)->aggfnoid
+				   : IsA(node, WindowFunc) ? ((WindowFunc *) node)->winfnoid
+										   : InvalidOid;
+
+	if (OidIsValid(function) && takes_pseudo_type(function))
+		shipment->polymorphic =
+			lappend(shipment->polymorphic,
+					OidIsValid(operator) ? get_opname(operator)
+										 : pstrdup(quote_identifier(get_func_name(function))));
+}
+
 /* For a node whose own work the remote side is to do. */
 static Node *
 ship_operation(Node *node, Shipment *shipment)
@@ -423,6 +531,9 @@ ship_operation(Node *node, Shipment *shipment)
 	shipment->is_guarded |= IsA(node, CaseExpr) || IsA(node, CoalesceExpr);
 	node = expression_tree_mutator(node, ship_expression, shipment);
 	shipment->is_guarded = was_guarded;
+	note_polymorphic_name(node, shipment);
+	if (shipment->relids)
+		show_implicit_cast(node);
 	return node;
 }
 

@@ -138,11 +138,12 @@ inserter_create(Modification *modification, ModifyTableState *node, const Assign
 	inserter->modification = modification;
 	if (source && IsA(source, ValuesScanState) && assignments->values_columns)
 		inserter->values = (ValuesScanState *) source;
-	inserter->in_batches = modification->returning == NULL && !assignments->may_read_target &&
+	inserter->in_batches = (plan == NULL || plan->canSetTag) && modification->returning == NULL &&
+						   !assignments->may_read_target &&
 						   modification->target->ri_TrigDesc == NULL &&
 						   (root == NULL || root->ri_TrigDesc == NULL);
 	inserter->in_arrays = inserter->in_batches && inserter->values == NULL;
-	inserter->sets_count = plan && plan->canSetTag && plan->operation == CMD_INSERT;
+	inserter->sets_count = plan && plan->operation == CMD_INSERT;
 	choose_columns(inserter, assignments);
 	inserter->in_arrays &= inserter->width > 0;
 	initStringInfo(&inserter->sql);

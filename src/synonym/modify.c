@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/appendinfo.h"
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -41,9 +42,13 @@ static List *
 plan_modification(PlannerInfo *root, ModifyTable *plan, Index index, int position)
 {
 	Assignments assignments = {.overriding = root->parse->override};
+	List *targets = plan->operation == CMD_INSERT ? root->processed_tlist : NIL;
+	List *attnums = NIL;
 	ListCell *cell;
 
-	foreach(cell, (int) index == root->parse->resultRelation ? root->processed_tlist : NIL)
+	if (plan->operation == CMD_UPDATE)
+		get_translated_update_targetlist(root, index, &targets, &attnums);
+	foreach(cell, targets)
 	{
 		const TargetEntry *target = lfirst(cell);
 		const Var *var = (Var *) target->expr;
@@ -51,11 +56,10 @@ plan_modification(PlannerInfo *root, ModifyTable *plan, Index index, int positio
 		if (target->resjunk)
 			continue;
 		if (is_remote_default((Node *) target->expr))
-			assignments.defaulted =
-				lappend_int(assignments.defaulted,
-							plan->operation == CMD_UPDATE
-								? list_nth_int(root->update_colnos, foreach_current_index(cell))
-								: target->resno);
+			assignments.defaulted = lappend_int(
+				assignments.defaulted, plan->operation == CMD_UPDATE
+										   ? list_nth_int(attnums, foreach_current_index(cell))
+										   : target->resno);
 		assignments.values_columns =
 			lappend_int(assignments.values_columns,
 						IsA(var, Var) && planner_rt_fetch(var->varno, root)->rtekind == RTE_VALUES
@@ -90,7 +94,7 @@ describe_stored_row(Relation rel, List **columns)
 	{
 		Form_pg_attribute column = TupleDescAttr(desc, i);
 
-		if (column->attisdropped)
+		if (column->attisdropped || is_virtual_column(column))
 			continue;
 		appendStringInfo(&names, "%s%s%s", targets ? ", " : "",
 						 quote_identifier(NameStr(column->attname)),
@@ -100,7 +104,7 @@ describe_stored_row(Relation rel, List **columns)
 															  column->atttypmod, InvalidOid, 0),
 											 0, NameStr(column->attname), false));
 	}
-	*columns = describe_columns(targets);
+	*columns = describe_columns(targets, false);
 	return names.data;
 }
 
@@ -134,7 +138,7 @@ store_returned_row(const TupleTableSlot *from, int skipped, TupleTableSlot *to)
 	for (int i = 0; i < desc->natts; i++)
 	{
 		to->tts_isnull[i] = true;
-		if (TupleDescAttr(desc, i)->attisdropped)
+		if (TupleDescAttr(desc, i)->attisdropped || is_virtual_column(TupleDescAttr(desc, i)))
 			continue;
 		to->tts_values[i] = from->tts_values[skipped];
 		to->tts_isnull[i] = from->tts_isnull[skipped++];

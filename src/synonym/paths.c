@@ -27,7 +27,7 @@
 #define UNKNOWN_TABLE_ROWS 1000.0
 #define UNKNOWN_KEY_ROWS 10.0
 
-bool
+static bool
 can_ship(Node *expression, const RemoteRelation *relation)
 {
 	Shipment trial = {relation->ordering, relation->relids};
@@ -36,10 +36,19 @@ can_ship(Node *expression, const RemoteRelation *relation)
 	return !trial.refused;
 }
 
+/* The remote side could run a user's condition before that of a barrier or policy. */
+bool
+can_ship_restriction(RestrictInfo *restriction, RelOptInfo *rel)
+{
+	return restriction_is_securely_promotable(restriction, rel) &&
+		   can_ship((Node *) restriction->clause, rel->fdw_private);
+}
+
 /* Adds those that can be sent to the relation's conditions.  Returns them. */
 static List *
-add_conditions(RemoteRelation *relation, const List *restrictions)
+add_conditions(RelOptInfo *rel, const List *restrictions)
 {
+	RemoteRelation *relation = rel->fdw_private;
 	List *sent = NIL;
 	ListCell *cell;
 
@@ -47,7 +56,7 @@ add_conditions(RemoteRelation *relation, const List *restrictions)
 	{
 		RestrictInfo *restriction = lfirst(cell);
 
-		if (can_ship((Node *) restriction->clause, relation))
+		if (can_ship_restriction(restriction, rel))
 		{
 			relation->conditions = lappend(relation->conditions, restriction->clause);
 			sent = lappend(sent, restriction);
@@ -127,7 +136,7 @@ searchable_clauses(PlannerInfo *root, RelOptInfo *rel, const RemoteRelation *rel
 
 		if (join_clause_is_movable_to(restriction, rel) &&
 			can_use_index(restriction, rel, relation->table->relid) &&
-			can_ship((Node *) restriction->clause, relation))
+			can_ship_restriction(restriction, rel))
 			clauses = lappend(clauses, restriction);
 	}
 	return clauses;
@@ -192,7 +201,7 @@ static void
 add_table_paths(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {
 	RemoteRelation *relation = rel->fdw_private;
-	List *sent = add_conditions(relation, rel->baserestrictinfo);
+	List *sent = add_conditions(rel, rel->baserestrictinfo);
 	double rows = clamp_row_est(
 		rel->tuples * clauselist_selectivity(root, sent, (int) rel->relid, JOIN_INNER, NULL));
 	ListCell *cell;
@@ -233,9 +242,10 @@ add_join_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo 
 	const RemoteRelation *right = inner->fdw_private;
 	RemoteRelation *relation;
 
-	if (rel->fdw_private || type != JOIN_INNER || extra->sjinfo->jointype != JOIN_INNER ||
-		root->rowMarks != NIL || !can_be_input(outer) || !can_be_input(inner) ||
-		!bms_is_empty(rel->lateral_relids) || !are_user_columns(rel->reltarget->exprs) ||
+	if (rel->fdw_private || root->qual_security_level > 0 || type != JOIN_INNER ||
+		extra->sjinfo->jointype != JOIN_INNER || root->rowMarks != NIL || !can_be_input(outer) ||
+		!can_be_input(inner) || !bms_is_empty(rel->lateral_relids) ||
+		!are_user_columns(rel->reltarget->exprs) ||
 		(root->parse->commandType != CMD_SELECT && root->parse->commandType != CMD_INSERT))
 		return;
 	relation = rel->fdw_private = palloc0(sizeof(RemoteRelation));
@@ -244,7 +254,7 @@ add_join_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo 
 	relation->conditions = list_concat_copy(left->conditions, right->conditions);
 	relation->is_complete = true;
 	relation->work = left->work + right->work + rel->rows * cpu_operator_cost;
-	(void) add_conditions(relation, extra->restrictlist);
+	(void) add_conditions(rel, extra->restrictlist);
 	if (relation->is_complete)
 		add_path(rel, (Path *) create_foreign_join_path(
 						  root, rel, NULL, rel->rows, 0, ROUND_TRIP_COST,

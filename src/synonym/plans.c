@@ -11,6 +11,7 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/appendinfo.h"
+#include "optimizer/plancat.h"
 #include "optimizer/planmain.h"
 #include "optimizer/prep.h"
 #include "parser/parsetree.h"
@@ -83,7 +84,8 @@ select_columns(Query *query, RemoteStatement *statement, const RemoteTable *tabl
 	{
 		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
 
-		if (!column->attisdropped && (is_among(attnum, needed) || is_among(0, needed)))
+		if (!column->attisdropped && !is_virtual_column(column) &&
+			(is_among(attnum, needed) || is_among(0, needed)))
 			add_column(
 				query, statement, attnum,
 				makeVar(1, attnum, column->atttypid, column->atttypmod, column->attcollation, 0),
@@ -149,8 +151,8 @@ plan_table_scan(PlannerInfo *root, RelOptInfo *rel, List *targets, const List *r
 
 	foreach(cell, restrictions)
 	{
-		const RestrictInfo *restriction = lfirst(cell);
-		List **side = can_ship((Node *) restriction->clause, relation) ? &remote : &local;
+		RestrictInfo *restriction = lfirst(cell);
+		List **side = can_ship_restriction(restriction, rel) ? &remote : &local;
 
 		if (!restriction->pseudoconstant)
 			*side = lappend(*side, restriction->clause);
@@ -158,7 +160,7 @@ plan_table_scan(PlannerInfo *root, RelOptInfo *rel, List *targets, const List *r
 	pull_varattnos((Node *) list_make2(rel->reltarget->exprs, local), rel->relid, &needed);
 	query = start_query(root, CMD_SELECT, remote, &shipment);
 	select_columns(query, &statement, relation->table, needed);
-	statement.columns = describe_columns(query->targetList);
+	statement.columns = describe_columns(query->targetList, false);
 	lock_rows(root, rel, query, &statement);
 	private = finish_statement(query, &statement, &shipment);
 	return make_foreignscan(targets, local, rel->relid, shipment.values, private, NIL, remote,
@@ -186,7 +188,7 @@ plan_query(PlannerInfo *root, RelOptInfo *rel, List *targets)
 	else
 		outputs = add_to_flat_tlist(
 			NIL, pull_var_clause((Node *) rel->reltarget->exprs, PVC_RECURSE_PLACEHOLDERS));
-	statement.columns = describe_columns(outputs);
+	statement.columns = describe_columns(outputs, false);
 	query->targetList = (List *) ship_expression((Node *) outputs, &shipment);
 	private = finish_statement(query, &statement, &shipment);
 	return make_foreignscan(targets, local, 0, shipment.values, private, outputs, NIL, NULL);
@@ -246,6 +248,18 @@ sets_partition_key(Oid relid, const List *attnums)
 	return false;
 }
 
+/* Rows that a trigger moves to a remote partition would be updated again there. */
+static bool
+may_move_rows(PlannerInfo *root, const ModifyTable *plan)
+{
+	ListCell *cell;
+
+	foreach(cell, plan->operation == CMD_UPDATE ? plan->resultRelations : NIL)
+		if (has_row_triggers(root, lfirst_int(cell), CMD_UPDATE))
+			return true;
+	return false;
+}
+
 /* One remote UPDATE or DELETE for a partition, or for a part of a larger statement. */
 static bool
 plan_direct_write(PlannerInfo *root, ModifyTable *plan, Index index, int position)
@@ -253,7 +267,8 @@ plan_direct_write(PlannerInfo *root, ModifyTable *plan, Index index, int positio
 	ForeignScan *scan = sole_scan(plan, index);
 	const RelOptInfo *rel;
 	const RemoteRelation *relation;
-	RemoteStatement statement = {.delivery = DELIVER_NOTHING, .gives_count = plan->canSetTag};
+	RemoteStatement statement = {
+		.delivery = DELIVER_NOTHING, .gives_count = plan->canSetTag, .writes = true};
 	Shipment shipment;
 	List *targets = NIL;
 	List *attnums = NIL;
@@ -261,7 +276,7 @@ plan_direct_write(PlannerInfo *root, ModifyTable *plan, Index index, int positio
 	ListCell *target;
 	ListCell *attnum;
 
-	if (scan == NULL || plan->returningLists != NIL ||
+	if (scan == NULL || plan->returningLists != NIL || may_move_rows(root, plan) ||
 		(plan->operation != CMD_UPDATE && plan->operation != CMD_DELETE))
 		return false;
 	rel = root->simple_rel_array[index];

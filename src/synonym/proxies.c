@@ -117,9 +117,12 @@ proxies_create(const List *references, bool temporary)
 static bool
 is_unused(Oid proxy)
 {
-	return catalog_row("SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass"
-					   " AND refobjid = $1 AND deptype = 'n' LIMIT 1",
-					   "o", proxy) == NULL;
+	return catalog_row(
+			   "SELECT FROM pg_class c JOIN pg_type t ON t.oid = c.reltype,"
+			   " LATERAL (VALUES (c.tableoid, c.oid), (t.tableoid, t.oid), (t.tableoid, t.typarray)) o (class, id)"
+			   " JOIN pg_depend ON refclassid = class AND refobjid = id"
+			   " WHERE c.oid = $1 AND deptype = 'n' LIMIT 1",
+			   "o", proxy) == NULL;
 }
 
 static void

@@ -31,15 +31,16 @@ struct RemoteRows
 {
 	MemoryContext context;
 	Link *link;
+	const List *columns;
 	TupleDesc desc;
 	Codec *codecs;
 	TupleTableSlot *slot;
 	Tuplestorestate *store; /* the rows so far, if they are kept */
 	bool reading_store;
 
-	char cursor[32];  /* empty if there is none */
-	uint64 rollbacks; /* the link's, when that was opened */
-	int level;		  /* our nesting, if we may read ahead there */
+	char cursor[32];		/* empty if there is none */
+	uint64 rollbacks;		/* the link's, when that was opened */
+	SubTransactionId owner; /* in which we may read ahead, if any */
 	ResultBox *batch;
 	ResultBox *ahead;
 	bool is_ahead; /* the next batch has been asked for */
@@ -101,9 +102,12 @@ remote_command(Link *link, const char *sql)
 	return count;
 }
 
-/* Only a table's column has a length or precision that we can insist on. */
+/*
+ * Only a table's column has a type that we can insist on in all its detail.  In a parser's target
+ * list, a Var is one if it has an origin.
+ */
 List *
-describe_columns(const List *targets)
+describe_columns(const List *targets, bool by_origin)
 {
 	List *columns = NIL;
 	ListCell *cell;
@@ -112,14 +116,18 @@ describe_columns(const List *targets)
 	{
 		const TargetEntry *target = lfirst(cell);
 		const Node *value = (Node *) target->expr;
+		bool is_stored = by_origin ? get_rel_relkind(target->resorigtbl) == RELKIND_FOREIGN_TABLE
+								   : IsA(value, Var);
+		TargetEntry *column;
 
-		if (!target->resjunk)
-			columns = lappend(
-				columns,
-				makeTargetEntry((Expr *) makeNullConst(exprType(value),
-													   IsA(value, Var) ? exprTypmod(value) : -1,
-													   exprCollation(value)),
-								(AttrNumber) (list_length(columns) + 1), target->resname, false));
+		if (target->resjunk)
+			continue;
+		column = makeTargetEntry((Expr *) makeNullConst(exprType(value),
+														is_stored ? exprTypmod(value) : -1,
+														exprCollation(value)),
+								 (AttrNumber) (list_length(columns) + 1), target->resname, false);
+		column->resorigcol = (AttrNumber) is_stored;
+		columns = lappend(columns, column);
 	}
 	return columns;
 }
@@ -131,6 +139,7 @@ remote_rows_create(Link *link, List *columns)
 
 	rows->context = CurrentMemoryContext;
 	rows->link = link;
+	rows->columns = columns;
 	rows->desc = ExecTypeFromTL(columns);
 	rows->codecs = codecs_create(rows->desc, rows->desc->natts, GetDatabaseEncoding());
 	rows->slot = MakeSingleTupleTableSlot(rows->desc, &TTSOpsMinimalTuple);
@@ -145,10 +154,12 @@ is_string_type(Oid type)
 	return type == TEXTOID || type == VARCHAROID;
 }
 
-/* Custom types have other OIDs there. */
+/* Custom types have other OIDs there.  An array that is computed may be one of a domain. */
 static bool
-type_matches(const Codec *codec, Oid type, int typmod)
+type_matches(const Codec *codec, bool is_stored, Oid type, int typmod)
 {
+	if (!is_stored && type >= FirstGenbkiObjectId && type_is_array(codec->type))
+		return true;
 	if (codec->form == FORM_TEXT)
 		return type == TEXTOID;
 	if (codec->typmod >= 0 && typmod != codec->typmod)
@@ -168,7 +179,8 @@ check_columns(const RemoteRows *rows, const PGresult *result)
 		const Codec *codec = &rows->codecs[i];
 		Oid type = PQftype(result, i);
 
-		if (!type_matches(codec, type, PQfmod(result, i)))
+		if (!type_matches(codec, list_nth_node(TargetEntry, rows->columns, i)->resorigcol != 0,
+						  type, PQfmod(result, i)))
 			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 					errmsg("column \"%s\" has type %s here, but %s on link \"%s\"",
 						   PQfname(result, i), format_type_with_typemod(codec->type, codec->typmod),
@@ -209,12 +221,15 @@ start_store(RemoteRows *rows)
 
 /* Asks for as many rows as fit a batch, going by those that we have. */
 static void
-ask_for_more(RemoteRows *rows, int rows_so_far, size_t bytes)
+ask_for_more(RemoteRows *rows)
 {
+	size_t last = PQntuples(rows->batch->result);
 	char sql[64];
 
-	rows->asked = (int) Min((size_t) rows_so_far * BATCH_GROWTH,
-							Max((size_t) rows_so_far * BATCH_BYTES / bytes, 1));
+	if (last > 0)
+		rows->asked =
+			(int) Min(last * BATCH_GROWTH,
+					  Max(last * BATCH_BYTES / PQresultMemorySize(rows->batch->result), 1));
 	snprintf(sql, sizeof(sql), "FETCH %d FROM %s", rows->asked, rows->cursor);
 	link_submit(rows->link, sql);
 	link_post(rows->link, &rows->ahead->result);
@@ -242,28 +257,35 @@ take_batch(RemoteRows *rows)
 		rows->asked = 0;
 }
 
-/* With "keep", the rows can be read again. */
 void
-remote_rows_open(RemoteRows *rows, const char *sql, bool keep, bool read_ahead)
+remote_rows_open(RemoteRows *rows, const char *sql, int flags)
 {
 	static uint64 cursors;
 	ErrorHint hints[2];
 	char name[sizeof(rows->cursor)];
+	char *declare;
 
 	remote_rows_close(rows);
-	if (keep)
+	if (flags & ROWS_KEEP)
 		start_store(rows);
 	snprintf(name, sizeof(name), "repl_" UINT64_FORMAT, ++cursors);
-	begin_hints(hints);
-	link_submit(rows->link, psprintf("DECLARE %s BINARY NO SCROLL CURSOR FOR %s; FETCH %d FROM %s",
-									 name, sql, FIRST_BATCH_ROWS, name));
-	link_post(rows->link, &rows->ahead->result);
+	declare = psprintf("DECLARE %s BINARY NO SCROLL CURSOR FOR %s", name, sql);
 	rows->asked = FIRST_BATCH_ROWS;
-	take_batch(rows);
-	hint_end(hints);
+	rows->position = 0;
+	rows->is_ahead = false;
+	if (flags & ROWS_LATER)
+		(void) remote_command(rows->link, declare);
+	else
+	{
+		begin_hints(hints);
+		link_submit(rows->link, psprintf("%s; FETCH %d FROM %s", declare, rows->asked, name));
+		link_post(rows->link, &rows->ahead->result);
+		take_batch(rows);
+		hint_end(hints);
+	}
 	memcpy(rows->cursor, name, sizeof(name));
 	rows->rollbacks = rows->link->rollbacks;
-	rows->level = read_ahead ? GetCurrentTransactionNestLevel() : 0;
+	rows->owner = flags & ROWS_READ_AHEAD ? GetCurrentSubTransactionId() : InvalidSubTransactionId;
 	rows->link->use.cursors++;
 }
 
@@ -306,13 +328,15 @@ remote_rows_get_at_once(RemoteRows *rows, const char *sql)
 static bool
 next_batch(RemoteRows *rows)
 {
+	bool is_first = rows->batch->result == NULL;
+
 	if (rows->asked == 0)
 		return false;
 	if (!rows->is_ahead)
-		ask_for_more(rows, rows->position, PQresultMemorySize(rows->batch->result));
+		ask_for_more(rows);
 	take_batch(rows);
-	if (rows->asked > 0 && rows->level == GetCurrentTransactionNestLevel())
-		ask_for_more(rows, PQntuples(rows->batch->result), PQresultMemorySize(rows->batch->result));
+	if (rows->asked > 0 && !is_first && rows->owner == GetCurrentSubTransactionId())
+		ask_for_more(rows);
 	return PQntuples(rows->batch->result) > 0;
 }
 

@@ -34,7 +34,8 @@ List *
 remote_statement_list(const RemoteStatement *statement)
 {
 	return list_make5(statement->sql, statement->columns, statement->attnums,
-					  list_make2_int(statement->delivery, statement->gives_count),
+					  list_make4_int(statement->delivery, statement->gives_count, statement->writes,
+									 statement->hides_writes),
 					  list_make1_oid(statement->role));
 }
 
@@ -46,6 +47,8 @@ remote_statement_from(const List *list)
 							 lthird(list),
 							 linitial_int(lfourth(list)),
 							 lsecond_int(lfourth(list)),
+							 lthird_int(lfourth(list)),
+							 lfourth_int(lfourth(list)),
 							 linitial_oid(llast(list))};
 }
 
@@ -69,9 +72,9 @@ present_sql(const RemoteScan *scan)
 	return sql_with_values(scan->statement.sql, literals);
 }
 
-/* What is read a second time is kept for a third. */
+/* What is read a second time is kept for a third.  An "early" start only takes the snapshot. */
 static void
-start(RemoteScan *scan)
+start(RemoteScan *scan, bool early)
 {
 	EState *estate = scan->node->ss.ps.state;
 	MemoryContext caller =
@@ -89,11 +92,15 @@ start(RemoteScan *scan)
 	}
 	else if (is_repeated && remote_rows_rewind(scan->rows))
 		count = 0;
-	else if (delivery == DELIVER_AT_ONCE)
+	else if (delivery == DELIVER_AT_ONCE && !early)
 		count = remote_rows_get_at_once(scan->rows, sql);
 	else
-		remote_rows_open(scan->rows, sql, scan->keeps_rows || is_repeated,
-						 delivery == DELIVER_BY_CURSOR);
+		remote_rows_open(scan->rows, sql,
+						 (scan->keeps_rows || is_repeated ? ROWS_KEEP : 0) |
+							 (delivery == DELIVER_LOCKED ? 0 : ROWS_READ_AHEAD) |
+							 (early ? ROWS_LATER : 0));
+	if (scan->statement.hides_writes)
+		link_note_write(scan->link);
 	if (scan->statement.gives_count)
 		estate->es_processed += count;
 	if (scan->sql)
@@ -102,21 +109,31 @@ start(RemoteScan *scan)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Those of the statement's own initial plans can be had at any time. */
+/* The result of an initial plan that needs nothing from outside can be had at any time. */
 static bool
-awaits_parameter(Node *node, void *statement)
+is_always_available(int parameter, const EState *estate)
 {
+	const SubPlanState *pending = estate->es_param_exec_vals[parameter].execPlan;
 	ListCell *cell;
 
+	if (pending && pending->subplan->parParam == NIL &&
+		bms_is_empty(pending->planstate->plan->extParam))
+		return true;
+	foreach(cell, estate->es_plannedstmt->planTree->initPlan)
+		if (list_member_int(lfirst_node(SubPlan, cell)->setParam, parameter))
+			return true;
+	return false;
+}
+
+/* Without an EState, initial plans count as not ready. */
+static bool
+awaits_parameter(Node *node, void *estate)
+{
 	if (node == NULL)
 		return false;
 	if (!IsA(node, Param) || ((Param *) node)->paramkind != PARAM_EXEC)
-		return expression_tree_walker(node, awaits_parameter, statement);
-	foreach(cell, statement ? ((PlannedStmt *) statement)->planTree->initPlan : NIL)
-		if (list_member_int(lfirst_node(SubPlan, cell)->setParam, ((Param *) node)->paramid) &&
-			lfirst_node(SubPlan, cell)->subLinkType != CTE_SUBLINK)
-			return false;
-	return true;
+		return expression_tree_walker(node, awaits_parameter, estate);
+	return estate == NULL || !is_always_available(((Param *) node)->paramid, estate);
 }
 
 static Node *
@@ -136,11 +153,11 @@ scans_start_before_write(const EState *estate, const Link *link)
 		RemoteScan *scan = dlist_container(RemoteScan, in_list, each.cur);
 
 		if (scan->node->ss.ps.state != estate || scan->link->server != link->server || scan->sql ||
-			scan->is_current || scan->statement.delivery == DELIVER_NOTHING ||
-			awaits_parameter(scan_values(scan), estate->es_plannedstmt))
+			scan->is_current || scan->statement.writes ||
+			awaits_parameter(scan_values(scan), scan->node->ss.ps.state))
 			continue;
 		scan->keeps_rows = true;
-		start(scan);
+		start(scan, true);
 	}
 }
 
@@ -155,7 +172,7 @@ static bool
 is_declaring_cursor(const EState *estate)
 {
 	return ActivePortal && ActivePortal->status == PORTAL_DEFINED && ActivePortal->name[0] &&
-		   linitial(ActivePortal->stmts) == estate->es_plannedstmt && ActivePortal->cplan == NULL;
+		   list_member_ptr(ActivePortal->stmts, estate->es_plannedstmt);
 }
 
 static void
@@ -177,8 +194,9 @@ begin_scan(ForeignScanState *node, int flags)
 	scan->callback = (MemoryContextCallback){forget_scan, scan};
 	dlist_push_tail(&all_scans, &scan->in_list);
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &scan->callback);
-	if (is_declaring_cursor(node->ss.ps.state) && !awaits_parameter(scan_values(scan), NULL))
-		start(scan);
+	if (is_declaring_cursor(node->ss.ps.state) && !scan->statement.writes &&
+		!awaits_parameter(scan_values(scan), NULL))
+		start(scan, true);
 }
 
 /* System columns are read from a tuple's header. */
@@ -189,7 +207,7 @@ store_system_columns(const RemoteScan *scan, const TupleTableSlot *row, TupleTab
 		heap_form_tuple(slot->tts_tupleDescriptor, slot->tts_values, slot->tts_isnull);
 	ListCell *cell;
 
-	memset(&tuple->t_data->t_choice, 0, sizeof(tuple->t_data->t_choice));
+	clear_transaction_fields(tuple->t_data);
 	foreach(cell, scan->statement.attnums)
 	{
 		Datum value = row->tts_values[foreach_current_index(cell)];
@@ -216,7 +234,7 @@ next_row(ForeignScanState *node)
 	ListCell *cell;
 
 	if (!scan->is_current)
-		start(scan);
+		start(scan, false);
 	row = remote_rows_next(scan->rows);
 	if (row == NULL)
 		return slot;

@@ -19,6 +19,8 @@ typedef struct Shipment
 	bool is_guarded;   /* we are inside a CASE or COALESCE */
 	List *values;	   /* the expressions that are computed here: $1 and so on */
 	List *casts;	   /* what follows each one's literal */
+	List *polymorphic; /* the names of functions and operators that are to be qualified */
+	List *aliases;	   /* and names that would be taken for those */
 	List *tables;	   /* RemoteTable, in the order of their aliases */
 } Shipment;
 

@@ -19,6 +19,7 @@
 #include "utils/ruleutils.h"
 
 #include "base/identity.h"
+#include "base/names.h"
 #include "link/reference.h"
 #include "synonym/ship.h"
 
@@ -91,6 +92,26 @@ splice_value(Splicer *splicer, int number)
 
 /* Strings are written so that they read the same under any standard_conforming_strings. */
 static void
+splice_token(Splicer *splicer, const Scanner *scanner, bool may_be_call)
+{
+	Shipment *shipment = splicer->shipment;
+	const char *token = scanner_text(scanner);
+	bool is_polymorphic = string_position(shipment->polymorphic, token) >= 0;
+
+	if (scanner->token == TOKEN_STRING)
+		appendStringInfoString(&splicer->text, quote_literal_cstr(scanner->value.str));
+	else if (is_polymorphic && scanner->token == TOKEN_OPERATOR)
+		appendStringInfo(&splicer->text, "OPERATOR(pg_catalog.%s)", token);
+	else if (is_polymorphic && may_be_call)
+	{
+		shipment->refused |= string_position(shipment->aliases, token) >= 0;
+		appendStringInfo(&splicer->text, "pg_catalog.%s", token);
+	}
+	else
+		appendStringInfoString(&splicer->text, token);
+}
+
+static void
 splice_all(Splicer *splicer, const char *sql)
 {
 	size_t prefix_length = strlen(alias_prefix());
@@ -115,9 +136,7 @@ splice_all(Splicer *splicer, const char *sql)
 		{
 			if (scanner.token != '.' && previous != '.' && !is_as)
 				splicer->name_start = splicer->text.len;
-			appendStringInfoString(&splicer->text, scanner.token == TOKEN_STRING
-													   ? quote_literal_cstr(scanner.value.str)
-													   : token);
+			splice_token(splicer, &scanner, previous != '.' && sql[end] == '(');
 		}
 		previous = scanner.token;
 		splicer->after_as = is_as;

@@ -9,6 +9,7 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
@@ -35,6 +36,12 @@ is_like_our_aliases(const Alias *alias)
 }
 
 static void
+add_alias(Shipment *shipment, const char *name)
+{
+	shipment->aliases = lappend(shipment->aliases, pstrdup(quote_identifier(name)));
+}
+
+static void
 ship_entry(RangeTblEntry *entry, Shipment *shipment)
 {
 	if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_FOREIGN_TABLE)
@@ -46,10 +53,16 @@ ship_entry(RangeTblEntry *entry, Shipment *shipment)
 		/* A view's columns may have been renamed since its query was stored. */
 		if (entry->rtekind == RTE_SUBQUERY)
 			entry->alias = entry->eref;
-		shipment->refused |= entry->security_barrier || entry->rtekind == RTE_TABLEFUNC ||
-							 entry->rtekind == RTE_NAMEDTUPLESTORE ||
-							 is_like_our_aliases(entry->eref) ||
-							 is_like_our_aliases(entry->join_using_alias);
+		else if (entry->rtekind == RTE_FUNCTION && entry->alias == NULL)
+			entry->alias = makeAlias("f", entry->eref->colnames);
+		if (entry->alias)
+			add_alias(shipment, entry->alias->aliasname);
+
+		/* A join's alias comes with a list of columns, which would go by their remote order. */
+		shipment->refused |=
+			(entry->rtekind == RTE_JOIN && entry->alias) || entry->security_barrier ||
+			entry->rtekind == RTE_TABLEFUNC || entry->rtekind == RTE_NAMEDTUPLESTORE ||
+			is_like_our_aliases(entry->eref) || is_like_our_aliases(entry->join_using_alias);
 	}
 }
 
@@ -215,6 +228,8 @@ ship_query(Query *query, Shipment *shipment)
 
 	foreach(cell, shipped->rtable)
 		ship_entry(lfirst(cell), shipment);
+	foreach(cell, query->cteList)
+		add_alias(shipment, lfirst_node(CommonTableExpr, cell)->ctename);
 	ship_sort_clauses(query->sortClause, query->targetList, shipment);
 	foreach(cell, query->windowClause)
 		ship_sort_clauses(lfirst_node(WindowClause, cell)->orderClause, query->targetList,

@@ -142,7 +142,7 @@ match_by_values(const Updater *updater, StringInfo where)
 		Oid type;
 		bool has_equality;
 
-		if (column->attisdropped)
+		if (column->attisdropped || is_virtual_column(column))
 			continue;
 		type = getBaseType(column->atttypid);
 		appendStringInfo(where, " AND %s", quote_identifier(NameStr(column->attname)));
@@ -186,7 +186,7 @@ append_assignments(const Updater *updater, TupleTableSlot *row, StringInfo sql)
 	{
 		Form_pg_attribute column = TupleDescAttr(row->tts_tupleDescriptor, i);
 
-		if (column->attisdropped || !is_changed(updater, row, column))
+		if (column->attisdropped || is_virtual_column(column) || !is_changed(updater, row, column))
 			continue;
 		appendStringInfo(sql, "%s%s = ", separator, quote_identifier(NameStr(column->attname)));
 		if (column->attgenerated ||
@@ -253,5 +253,12 @@ updater_write(Updater *updater, bool deleting, TupleTableSlot *row, TupleTableSl
 		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 				errmsg("cannot tell equal rows of remote view %s apart", remote_table_name(table)),
 				errhint("Include a key in the view, or write a statement that can be sent whole."));
+	if (count == 0 && table->is_view)
+		ereport(
+			ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+			errmsg("cannot find a row of remote view %s again by its values",
+				   remote_table_name(table)),
+			errdetail("A column is volatile, or depends on rows that this statement has written."),
+			errhint("Write a statement that can be sent whole."));
 	return count > 0 ? row : NULL;
 }

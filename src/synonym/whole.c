@@ -50,7 +50,8 @@ add_table(Survey *survey, const Query *query, RangeTblEntry *entry)
 	Oid present_role = OidIsValid(role) ? role : GetUserId();
 	const RemoteTable *table;
 
-	if (!is_remote_synonym(entry->relid) || (entry->inh && has_subclass(entry->relid)))
+	if (!is_remote_synonym(entry->relid) || (entry->inh && has_subclass(entry->relid)) ||
+		has_virtual_columns(entry->relid))
 		return false;
 	table = remote_table(entry->relid);
 	if (!OidIsValid(survey->whole.server))
@@ -104,7 +105,8 @@ needs_this_site(Node *node, void *argument)
 			(entry->relkind != RELKIND_FOREIGN_TABLE || !add_table(survey, query, entry)))
 			return true;
 	}
-	if (query->resultRelation > 0 && has_local_effects(query))
+	if (query->querySource != QSRC_ORIGINAL ||
+		(query->resultRelation > 0 && has_local_effects(query)))
 		return true;
 	survey->whole.queries = lappend(survey->whole.queries, query);
 	survey->has_locks |= query->rowMarks != NIL;
@@ -137,8 +139,7 @@ survey_and_ship(Query *query, Survey *survey, Shipment *shipment)
 	Query *shipped;
 
 	*survey = (Survey){.ordering = ORDERING_ALL};
-	if (query->querySource != QSRC_ORIGINAL || needs_this_site((Node *) query, survey) ||
-		!OidIsValid(survey->whole.server))
+	if (needs_this_site((Node *) query, survey) || !OidIsValid(survey->whole.server))
 		return NULL;
 	*shipment = (Shipment){survey->ordering};
 	shipped = ship_query(query, shipment);
@@ -193,7 +194,9 @@ ship_whole(Query *query, WholeStatement *whole)
 			shipped->setOperations && !IsA(lfirst_node(TargetEntry, cell)->expr, Var);
 	*whole = survey.whole;
 	whole->statement.sql = shipment_sql(shipped, &shipment);
-	whole->statement.columns = describe_columns(outputs_of(query));
+	whole->statement.columns = describe_columns(outputs_of(query), true);
+	whole->statement.writes = query->hasModifyingCTE || query->commandType != CMD_SELECT;
+	whole->statement.hides_writes = query->hasModifyingCTE;
 	whole->statement.delivery = choose_delivery(query, &survey);
 	whole->statement.gives_count = query->commandType != CMD_SELECT;
 	whole->values = shipment.values;

@@ -26,7 +26,9 @@ typedef struct RemoteStatement
 	List *attnums; /* of each column in the scanned table; NIL if there is no such table */
 	Delivery delivery;
 	bool gives_count; /* its count is that of our statement */
-	Oid role;		  /* InvalidOid for the current one */
+	bool writes;
+	bool hides_writes; /* in a WITH query, so that its count does not tell */
+	Oid role;		   /* InvalidOid for the current one */
 } RemoteStatement;
 
 /* A row's remote table travels in this system column, beside its ctid. */
@@ -51,7 +53,7 @@ typedef struct RemoteRelation
 	List *outputs;	  /* of a grouping: TargetEntry */
 } RemoteRelation;
 
-extern bool can_ship(Node *expression, const RemoteRelation *relation);
+extern bool can_ship_restriction(RestrictInfo *restriction, RelOptInfo *rel);
 extern void path_callbacks(FdwRoutine *routine);
 extern void plan_callbacks(FdwRoutine *routine);
 
