@@ -109,7 +109,7 @@ deliver(const char *site, const List *feeds, const char *origin)
 		delivery->header.feeds[foreach_current_index(cell)] =
 			(ChunkFeed){feed->channel, true, feed->incarnations};
 	}
-	link_enter(delivery->link);
+	link_enter(delivery->link, FOR_USER);
 	link_note_write(delivery->link);
 	record_writer_init(&delivery->chunk);
 	start_chunk(delivery);

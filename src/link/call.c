@@ -87,7 +87,7 @@ send_call(FunctionCallInfo fcinfo, bool allow_several)
 	if (PG_NARGS() > FIRST_PARAMETER)
 		read_parameters(fcinfo, &parameters);
 	link = link_get(name);
-	link_enter(link);
+	link_enter(link, FOR_USER);
 	link_send(link, sql,
 			  allow_several && list_length(statements) > 1 && parameters.count == 0 ? NULL
 																					: &parameters);

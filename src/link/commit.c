@@ -191,6 +191,15 @@ note_ended(Link *link)
 	link->idle_since = GetCurrentTimestamp();
 }
 
+/* The outcome of one that has only read makes no difference. */
+static void
+commit_without_waiting(Link *link)
+{
+	note_ended(link);
+	if (!link_try_send(link, "COMMIT"))
+		link_disconnect(link);
+}
+
 static void
 commit_in_one_phase(const List *links, const char *sql)
 {
@@ -200,7 +209,9 @@ commit_in_one_phase(const List *links, const char *sql)
 	{
 		Link *link = lfirst(cell);
 
-		if (!link_try_send(link, sql) || !link_try_drain(link))
+		if (!link->use.by_user && !link->use.by_us && !IsolationIsSerializable())
+			commit_without_waiting(link);
+		else if (!link_try_send(link, sql) || !link_try_drain(link))
 		{
 			link_disconnect(link);
 			ereport(
@@ -209,8 +220,11 @@ commit_in_one_phase(const List *links, const char *sql)
 				errdetail(
 					"The local transaction is rolled back; the remote one may have committed."));
 		}
-		note_ended(link);
-		link_check_result(link);
+		else
+		{
+			note_ended(link);
+			link_check_result(link);
+		}
 	}
 }
 

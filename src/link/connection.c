@@ -248,6 +248,20 @@ link_require_password(Link *link)
 							   "A role that is not a superuser must have a password of its own.");
 }
 
+static void
+prepare_waits(Link *link)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	WaitEventSet *waits = create_wait_event_set(3);
+
+	MemoryContextSwitchTo(caller);
+	AddWaitEventToSet(waits, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
+	if (IsUnderPostmaster)
+		AddWaitEventToSet(waits, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
+	AddWaitEventToSet(waits, WL_SOCKET_READABLE, PQsocket(link->conn), NULL, NULL);
+	link->waits = waits;
+}
+
 /* "patience", if above 0, is the milliseconds to wait in place of the link's timeout. */
 void
 link_connect(Link *link, int patience)
@@ -270,6 +284,7 @@ link_connect(Link *link, int patience)
 	finish_connecting(link, patience > 0 ? patience : link->timeout);
 	if (needs_password && !PQconnectionUsedPassword(link->conn))
 		report_password_needed(link, "The remote server did not ask for the password.");
+	prepare_waits(link);
 }
 
 /* Raises no error. */
@@ -284,6 +299,9 @@ link_disconnect(Link *link)
 	/* Closing on unread data would reset the connection. */
 	if (link->busy)
 		(void) PQconsumeInput(link->conn);
+	if (link->waits)
+		FreeWaitEventSet(link->waits);
+	link->waits = NULL;
 	PQfinish(link->conn);
 	ReleaseExternalFD();
 	link->conn = NULL;

@@ -22,6 +22,18 @@ link_start_deadline(Link *link, int milliseconds)
 						 : NO_DEADLINE;
 }
 
+/* A set that is kept spares the usual wait five system calls. */
+static int
+wait_once(Link *link, int events, long timeout)
+{
+	WaitEvent event = {0};
+
+	if (link->waits == NULL || (events & WL_SOCKET_WRITEABLE))
+		return WaitLatchOrSocket(MyLatch, events, PQsocket(link->conn), timeout, PG_WAIT_EXTENSION);
+	(void) WaitEventSetWait(link->waits, timeout, &event, 1, PG_WAIT_EXTENSION);
+	return (int) event.events;
+}
+
 /* Waits until the socket is ready; false if the deadline came first. */
 bool
 link_wait(Link *link, int socket_events)
@@ -40,8 +52,7 @@ link_wait(Link *link, int socket_events)
 				return false;
 			events |= WL_TIMEOUT;
 		}
-		events =
-			WaitLatchOrSocket(MyLatch, events, PQsocket(link->conn), timeout, PG_WAIT_EXTENSION);
+		events = wait_once(link, events, timeout);
 		if (events & WL_LATCH_SET)
 			ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();

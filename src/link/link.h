@@ -16,13 +16,20 @@
 
 #define NO_DEADLINE 0
 
+typedef enum LinkPurpose
+{
+	FOR_US,		/* refreshing or administering, which needs no two-phase commit */
+	FOR_USER,	/* statements that may write, and so must commit with ours */
+	FOR_READING /* tables or the catalog, without locking rows */
+} LinkPurpose;
+
 /* What a remote transaction has been used for. */
 typedef struct LinkUse
 {
-	bool by_us;	   /* refreshing or administering, which needs no two-phase commit */
-	bool by_user;  /* statements that may have written */
-	bool executed; /* repl.exec() is among them */
-	bool wrote;	   /* they are known to have */
+	bool by_us;
+	bool by_user;
+	bool executed; /* repl.exec() has run */
+	bool wrote;	   /* the user's statements are known to have */
 	int cursors;   /* that are open */
 } LinkUse;
 
@@ -34,15 +41,16 @@ typedef struct Link
 	uint32 server_hash; /* as invalidations name those two */
 	uint32 role_hash;
 	NameData name;
-	PGconn *conn;			/* NULL when closed */
-	PGresult *result;		/* the latest, owned here so that errors cannot leak it */
-	char *copy_data;		/* likewise */
-	int timeout;			/* ms for a trivial exchange; 0 for no limit */
-	TimestampTz deadline;	/* of the present exchange, or NO_DEADLINE */
-	bool busy;				/* results are outstanding */
-	int outstanding;		/* statements of a pipeline */
-	bool polling;			/* they are those of link_poll_start */
-	bool outdated;			/* to be closed once outside a transaction */
+	PGconn *conn;				/* NULL when closed */
+	struct WaitEventSet *waits; /* for reading, once it is connected */
+	PGresult *result;			/* the latest, owned here so that errors cannot leak it */
+	char *copy_data;			/* likewise */
+	int timeout;				/* ms for a trivial exchange; 0 for no limit */
+	TimestampTz deadline;		/* of the present exchange, or NO_DEADLINE */
+	bool busy;					/* results are outstanding */
+	int outstanding;			/* statements of a pipeline */
+	bool polling;				/* they are those of link_poll_start */
+	bool outdated;				/* to be closed once outside a transaction */
 	int depth;				/* remote nesting: 0 idle, 1 in a transaction, more with savepoints */
 	int first_level;		/* our outermost subtransaction with work in the remote one */
 	const char *date_style; /* as the remote transaction has them; NULL if unknown */
@@ -126,9 +134,8 @@ extern void link_poll_cancel(Link *link);
 extern int distributed_lock_timeout;
 
 extern Link *link_open(const char *name, const char *greeting);
-extern void link_enter(Link *link);
-extern void link_enter_to_look(Link *link);
-extern void link_submit(Link *link, const char *sql);
+extern void link_enter(Link *link, LinkPurpose purpose);
+extern void link_submit(Link *link, LinkPurpose purpose, const char *sql);
 extern void link_note_write(Link *link);
 extern void link_close_cursor(Link *link, const char *name);
 extern void link_check_global_name(Link *link);

@@ -186,6 +186,12 @@ visit_partner(void *argument)
 					 " AND (address = $3 OR since < $4) AND gid <> ALL ($5)",
 					 "totzT", partner->link, partner->role, link_address(visit->link),
 					 start - ORPHAN_LIFE, visit->prepared);
+
+	/* Those made for another address are kept, in case it is another database. */
+	catalog_query_at(before,
+					 "UPDATE repl.decision_data SET error = NULL WHERE link = $1 AND role = $2"
+					 " AND error IS NOT NULL AND gid <> ALL ($3)",
+					 "toT", partner->link, partner->role, visit->prepared);
 	if (!visit->unsettled)
 		catalog_query("DELETE FROM repl.partner_data WHERE link = $1 AND role = $2"
 					  " AND (address = $3 AND since < $4 OR since < $5)",

@@ -29,13 +29,6 @@
 
 int distributed_lock_timeout = 20000;
 
-typedef enum Purpose
-{
-	FOR_US,
-	FOR_USER,
-	FOR_LOOKING
-} Purpose;
-
 typedef struct Epilogue
 {
 	int level;
@@ -84,7 +77,7 @@ append_lock_timeout(StringInfo sql, Link *link, bool for_user)
 
 /* Appends what brings the remote side to our nesting level and settings, and takes it as done. */
 static void
-append_catch_up(StringInfo sql, Link *link, Purpose purpose)
+append_catch_up(StringInfo sql, Link *link, LinkPurpose purpose)
 {
 	bool is_idle = link->depth == 0 && sql->len == 0;
 	ListCell *cell;
@@ -125,7 +118,7 @@ append_catch_up(StringInfo sql, Link *link, Purpose purpose)
 
 /* Sends "prologue", catches up, and sends "greeting". */
 static bool
-try_catch_up(Link *link, Purpose purpose, const char *prologue, const char *greeting)
+try_catch_up(Link *link, LinkPurpose purpose, const char *prologue, const char *greeting)
 {
 	StringInfoData sql;
 	bool done = true;
@@ -147,7 +140,7 @@ try_catch_up(Link *link, Purpose purpose, const char *prologue, const char *gree
 }
 
 static void
-catch_up(Link *link, Purpose purpose, const char *prologue, const char *greeting)
+catch_up(Link *link, LinkPurpose purpose, const char *prologue, const char *greeting)
 {
 	if (!try_catch_up(link, purpose, prologue, greeting))
 		link_report_failure(link);
@@ -179,7 +172,7 @@ link_check_global_name(Link *link)
 
 /* A kept connection may have died while idle, so it gets one try before a new one. */
 static void
-begin_transaction(Link *link, Purpose purpose, const char *greeting)
+begin_transaction(Link *link, LinkPurpose purpose, const char *greeting)
 {
 	if (link->outdated)
 		link_disconnect(link);
@@ -230,7 +223,7 @@ require_free(Link *link)
 }
 
 static void
-open_transaction(Link *link, Purpose purpose, const char *greeting)
+open_transaction(Link *link, LinkPurpose purpose, const char *greeting)
 {
 	require_free(link);
 	if (link->depth == 0)
@@ -257,23 +250,16 @@ link_open(const char *name, const char *greeting)
 	return link;
 }
 
-/* The same for a user's statement, whose writes must commit with ours. */
+/* The same for any connection and purpose. */
 void
-link_enter(Link *link)
+link_enter(Link *link, LinkPurpose purpose)
 {
-	open_transaction(link, FOR_USER, NULL);
-}
-
-/* The same for reading the remote catalog. */
-void
-link_enter_to_look(Link *link)
-{
-	open_transaction(link, FOR_LOOKING, NULL);
+	open_transaction(link, purpose, NULL);
 }
 
 /* Whether the first of our commands, which come before "sql", has been answered. */
 static bool
-try_submit(Link *link, const char *sql)
+try_submit(Link *link, LinkPurpose purpose, const char *sql)
 {
 	StringInfoData all;
 	PGresult *first = NULL;
@@ -281,7 +267,7 @@ try_submit(Link *link, const char *sql)
 	bool sent;
 
 	initStringInfo(&all);
-	append_catch_up(&all, link, FOR_USER);
+	append_catch_up(&all, link, purpose);
 	appendStringInfoString(&all, sql);
 	sent = link_try_send(link, all.data);
 	pfree(all.data);
@@ -292,30 +278,40 @@ try_submit(Link *link, const char *sql)
 	return PQresultStatus(first) != PGRES_FATAL_ERROR || link_try_drain(link);
 }
 
+/* Whether it has just worked, and has answered what it was left with. */
+static bool
+is_fresh(Link *link, TimestampTz now)
+{
+	if (link->conn == NULL || link->outdated || link->polling ||
+		TimestampDifferenceExceeds(link->idle_since, now, FRESH_MILLISECONDS))
+		return false;
+	link_start_deadline(link, link->timeout);
+	if (!link_try_drain(link))
+		link_disconnect(link);
+	link->deadline = NO_DEADLINE;
+	return link->conn != NULL;
+}
+
 /* link_enter and link_send in one round trip.  The last result is that of "sql". */
 void
-link_submit(Link *link, const char *sql)
+link_submit(Link *link, LinkPurpose purpose, const char *sql)
 {
 	require_free(link);
-	if (link->depth == 0 && link->conn && !link->busy && !link->outdated && !link_global_names)
+	if (link->depth == 0 && !link_global_names && is_fresh(link, GetCurrentTimestamp()))
 	{
 		TimestampTz start = GetCurrentTimestamp();
 
-		link->deadline = NO_DEADLINE;
-		if (!TimestampDifferenceExceeds(link->idle_since, start, FRESH_MILLISECONDS))
-		{
-			if (try_submit(link, sql))
-				return;
+		if (try_submit(link, purpose, sql))
+			return;
 
-			/* An end that comes at once is that of a connection which had died already. */
-			if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(), FRESH_MILLISECONDS / 10))
-				link_report_failure(link);
-			reset_link(link);
-		}
+		/* An end that comes at once is that of a connection which had died already. */
+		if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(), FRESH_MILLISECONDS / 10))
+			link_report_failure(link);
+		reset_link(link);
 	}
 	if (link->depth == 0)
-		link_enter(link);
-	if (!try_submit(link, sql))
+		link_enter(link, purpose);
+	if (!try_submit(link, purpose, sql))
 		link_report_failure(link);
 }
 
@@ -413,7 +409,7 @@ send_epilogue(Link *link)
 	foreach(cell, link->epilogue)
 		appendStringInfo(&sql, "%s;", ((Epilogue *) lfirst(cell))->sql);
 	link_start_deadline(link, CLEANUP_MILLISECONDS);
-	if (!link_try_send(link, sql.data))
+	if (!link_try_drain(link) || !link_try_send(link, sql.data))
 		link_disconnect(link);
 }
 

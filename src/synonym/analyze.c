@@ -29,8 +29,9 @@ count_rows(Relation rel)
 	Link *link = owners_link(rel);
 	const PGresult *result;
 
-	link_submit(link, psprintf("SELECT pg_catalog.count(*) FROM %s",
-							   remote_table_name(remote_table(RelationGetRelid(rel)))));
+	link_submit(link, FOR_USER,
+				psprintf("SELECT pg_catalog.count(*) FROM %s",
+						 remote_table_name(remote_table(RelationGetRelid(rel)))));
 	result = link_finish(link);
 	return PQntuples(result) == 1 ? strtod(PQgetvalue(result, 0, 0), NULL) : 0;
 }
@@ -43,7 +44,7 @@ acquire_sample(Relation rel, int level, HeapTuple *sample, int wanted, double *l
 	TupleTableSlot *slot = MakeSingleTupleTableSlot(RelationGetDescr(rel), &TTSOpsVirtual);
 	List *columns;
 	char *names = describe_stored_row(rel, &columns);
-	RemoteRows *rows = remote_rows_create(owners_link(rel), columns);
+	RemoteRows *rows = remote_rows_create(owners_link(rel), FOR_USER, columns);
 	int count = 0;
 
 	*live = count_rows(rel);

@@ -82,7 +82,7 @@ remote_text_rows(Link *link, const char *sql, const char *first, const char *sec
 	List *rows = NIL;
 	const PGresult *result;
 
-	link_enter_to_look(link);
+	link_enter(link, FOR_READING);
 	link_send(link, sql, &(LinkParameters){second ? 2 : 1, NULL, (const char *[]){first, second}});
 	result = link_finish(link);
 	for (int row = 0; row < PQntuples(result); row++)

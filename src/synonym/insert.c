@@ -155,7 +155,8 @@ inserter_create(Modification *modification, ModifyTableState *node, const Assign
 				 modification->returning ? " RETURNING " : "",
 				 modification->returning ? modification->returning : "");
 	if (modification->returning)
-		inserter->returned = remote_rows_create(modification->link, modification->returned);
+		inserter->returned =
+			remote_rows_create(modification->link, FOR_USER, modification->returned);
 	inserter->answer = result_box_create(modification->link);
 	inserter->callback = (MemoryContextCallback){forget_inserter, inserter};
 	dlist_push_tail(&all_inserters, &inserter->in_list);
@@ -237,7 +238,7 @@ send_arrays(Inserter *inserter)
 		arrays.lengths[i] = column->array.len;
 		arrays.formats[i] = 1;
 	}
-	link_enter(inserter->modification->link);
+	link_enter(inserter->modification->link, FOR_USER);
 	link_send(inserter->modification->link, inserter->sql.data, &arrays);
 }
 
@@ -288,7 +289,7 @@ send_batch(Inserter *inserter)
 	if (inserter->in_arrays)
 		send_arrays(inserter);
 	else
-		link_submit(link, inserter->sql.data);
+		link_submit(link, FOR_USER, inserter->sql.data);
 	link_post(link, &inserter->answer->result);
 	inserter->rows_sent = inserter->rows;
 	start_batch(inserter);

@@ -131,6 +131,7 @@ finish_statement(Query *query, RemoteStatement *statement, Shipment *shipment)
 	if (query->commandType == CMD_SELECT)
 		query->targetList = ship_outputs(query->targetList, shipment);
 	statement->sql = shipment_sql(query, shipment);
+	statement->reads_view = shipment->reads_view;
 	if (shipment->refused)
 		elog(ERROR, "could not write the remote statement");
 	return remote_statement_list(statement);

@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
 #include "base/compat.h"
@@ -23,7 +24,12 @@
 
 #define FIRST_BATCH_ROWS 100
 #define BATCH_GROWTH 4
-#define BATCH_BYTES (256 * 1024)
+
+/* Small batches stay in both sides' caches.  The longer we have to wait for one, the larger they
+ * get. */
+#define LEAST_BATCH_BYTES (256 * 1024)
+#define MOST_BATCH_BYTES (4 * 1024 * 1024)
+#define BYTES_A_MICROSECOND 64
 
 #define REFRESH_HINT "If the remote table has changed, run repl.refresh_synonym()."
 
@@ -31,6 +37,7 @@ struct RemoteRows
 {
 	MemoryContext context;
 	Link *link;
+	LinkPurpose purpose;
 	const List *columns;
 	TupleDesc desc;
 	Codec *codecs;
@@ -46,6 +53,7 @@ struct RemoteRows
 	bool is_ahead; /* the next batch has been asked for */
 	int asked;	   /* rows, last time; 0 once there are no more */
 	int position;
+	int64 waited; /* microseconds, for the last batch */
 };
 
 static void
@@ -96,7 +104,7 @@ remote_command(Link *link, const char *sql)
 	uint64 count;
 
 	begin_hints(hints);
-	link_submit(link, sql);
+	link_submit(link, FOR_USER, sql);
 	count = remote_count(link, link_finish(link));
 	hint_end(hints);
 	return count;
@@ -133,12 +141,13 @@ describe_columns(const List *targets, bool by_origin)
 }
 
 RemoteRows *
-remote_rows_create(Link *link, List *columns)
+remote_rows_create(Link *link, LinkPurpose purpose, List *columns)
 {
 	RemoteRows *rows = palloc0(sizeof(RemoteRows));
 
 	rows->context = CurrentMemoryContext;
 	rows->link = link;
+	rows->purpose = purpose;
 	rows->columns = columns;
 	rows->desc = ExecTypeFromTL(columns);
 	rows->codecs = codecs_create(rows->desc, rows->desc->natts, GetDatabaseEncoding());
@@ -224,14 +233,15 @@ static void
 ask_for_more(RemoteRows *rows)
 {
 	size_t last = PQntuples(rows->batch->result);
+	size_t bytes =
+		Min(Max(rows->waited * BYTES_A_MICROSECOND, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
 	char sql[64];
 
 	if (last > 0)
-		rows->asked =
-			(int) Min(last * BATCH_GROWTH,
-					  Max(last * BATCH_BYTES / PQresultMemorySize(rows->batch->result), 1));
+		rows->asked = (int) Min(last * BATCH_GROWTH,
+								Max(last * bytes / PQresultMemorySize(rows->batch->result), 1));
 	snprintf(sql, sizeof(sql), "FETCH %d FROM %s", rows->asked, rows->cursor);
-	link_submit(rows->link, sql);
+	link_submit(rows->link, rows->purpose, sql);
 	link_post(rows->link, &rows->ahead->result);
 	rows->is_ahead = true;
 }
@@ -240,10 +250,12 @@ static void
 take_batch(RemoteRows *rows)
 {
 	ResultBox *read = rows->batch;
+	TimestampTz start = GetCurrentTimestamp();
 
 	release_box(read);
 	if (rows->ahead->result == NULL)
 		link_settle(rows->link);
+	rows->waited = GetCurrentTimestamp() - start;
 	if (rows->ahead->result == NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_IN_FAILED_SQL_TRANSACTION),
@@ -273,16 +285,18 @@ remote_rows_open(RemoteRows *rows, const char *sql, int flags)
 	rows->asked = FIRST_BATCH_ROWS;
 	rows->position = 0;
 	rows->is_ahead = false;
+	begin_hints(hints);
+	link_submit(rows->link, rows->purpose,
+				flags & ROWS_LATER ? declare
+								   : psprintf("%s; FETCH %d FROM %s", declare, rows->asked, name));
 	if (flags & ROWS_LATER)
-		(void) remote_command(rows->link, declare);
+		(void) link_finish(rows->link);
 	else
 	{
-		begin_hints(hints);
-		link_submit(rows->link, psprintf("%s; FETCH %d FROM %s", declare, rows->asked, name));
 		link_post(rows->link, &rows->ahead->result);
 		take_batch(rows);
-		hint_end(hints);
 	}
+	hint_end(hints);
 	memcpy(rows->cursor, name, sizeof(name));
 	rows->rollbacks = rows->link->rollbacks;
 	rows->owner = flags & ROWS_READ_AHEAD ? GetCurrentSubTransactionId() : InvalidSubTransactionId;
@@ -304,7 +318,7 @@ remote_rows_get_at_once(RemoteRows *rows, const char *sql)
 	start_store(rows);
 	rows->reading_store = true;
 	begin_hints(hints);
-	link_enter(rows->link);
+	link_enter(rows->link, rows->purpose);
 	link_send(rows->link, sql, &(LinkParameters){.binary_results = true});
 	(void) PQsetSingleRowMode(rows->link->conn);
 	for (bool first = true; (result = link_receive(rows->link)) != NULL; first = false)

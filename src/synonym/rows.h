@@ -30,7 +30,7 @@ extern uint64 remote_command(Link *link, const char *sql);
 
 /* "columns" is what describe_columns makes of a target list. */
 extern List *describe_columns(const List *targets, bool by_origin);
-extern RemoteRows *remote_rows_create(Link *link, List *columns);
+extern RemoteRows *remote_rows_create(Link *link, LinkPurpose purpose, List *columns);
 extern void remote_rows_open(RemoteRows *rows, const char *sql, int flags);
 extern uint64 remote_rows_get_at_once(RemoteRows *rows, const char *sql);
 extern TupleTableSlot *remote_rows_next(RemoteRows *rows);

@@ -34,7 +34,8 @@ List *
 remote_statement_list(const RemoteStatement *statement)
 {
 	return list_make5(statement->sql, statement->columns, statement->attnums,
-					  list_make4_int(statement->delivery, statement->gives_count, statement->writes,
+					  list_make5_int(statement->delivery, statement->gives_count,
+									 statement->reads_view, statement->writes,
 									 statement->hides_writes),
 					  list_make1_oid(statement->role));
 }
@@ -49,6 +50,7 @@ remote_statement_from(const List *list)
 							 lsecond_int(lfourth(list)),
 							 lthird_int(lfourth(list)),
 							 lfourth_int(lfourth(list)),
+							 llast_int(lfourth(list)),
 							 linitial_oid(llast(list))};
 }
 
@@ -175,6 +177,14 @@ is_declaring_cursor(const EState *estate)
 		   list_member_ptr(ActivePortal->stmts, estate->es_plannedstmt);
 }
 
+static LinkPurpose
+purpose_of(const RemoteStatement *statement)
+{
+	return statement->writes || statement->reads_view || statement->delivery == DELIVER_LOCKED
+			   ? FOR_USER
+			   : FOR_READING;
+}
+
 static void
 begin_scan(ForeignScanState *node, int flags)
 {
@@ -189,7 +199,8 @@ begin_scan(ForeignScanState *node, int flags)
 	scan->link = link_get_as(plan->fs_server,
 							 OidIsValid(scan->statement.role) ? scan->statement.role : GetUserId());
 	scan->values = ExecInitExprList(plan->fdw_exprs, (PlanState *) node);
-	scan->rows = remote_rows_create(scan->link, scan->statement.columns);
+	scan->rows =
+		remote_rows_create(scan->link, purpose_of(&scan->statement), scan->statement.columns);
 	scan->keeps_rows = (flags & EXEC_FLAG_REWIND) != 0;
 	scan->callback = (MemoryContextCallback){forget_scan, scan};
 	dlist_push_tail(&all_scans, &scan->in_list);

@@ -17,6 +17,7 @@ typedef struct Shipment
 	Bitmapset *relids; /* of a planner's relation, or NULL for a whole query */
 	bool refused;	   /* some part cannot be sent */
 	bool is_guarded;   /* we are inside a CASE or COALESCE */
+	bool reads_view;
 	List *values;	   /* the expressions that are computed here: $1 and so on */
 	List *casts;	   /* what follows each one's literal */
 	List *polymorphic; /* the names of functions and operators that are to be qualified */

@@ -22,6 +22,7 @@ ship_table(RangeTblEntry *entry, Shipment *shipment)
 {
 	shipment->tables = lappend(shipment->tables, remote_table(entry->relid));
 	entry->alias = makeAlias(shipped_alias(list_length(shipment->tables)), NIL);
+	shipment->reads_view |= ((RemoteTable *) llast(shipment->tables))->is_view;
 	entry->inh = true;
 	entry->inFromCl = true;
 	shipment->refused |= entry->tablesample != NULL || entry->securityQuals != NIL;

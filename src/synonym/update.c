@@ -89,7 +89,7 @@ updater_create(Modification *modification, ModifyTableState *node, const Assignm
 		columns =
 			list_concat(list_make2(system_column(TIDOID, 1), system_column(OIDOID, 2)), columns);
 	if (columns)
-		updater->returned = remote_rows_create(modification->link, columns);
+		updater->returned = remote_rows_create(modification->link, FOR_USER, columns);
 	updater->written = hash_create("repl written rows", 64,
 								   &(HASHCTL){.keysize = sizeof(RowIdentity),
 											  .entrysize = sizeof(RowIdentity),

@@ -120,10 +120,13 @@ choose_delivery(const Query *query, const Survey *survey)
 {
 	if (query->commandType != CMD_SELECT)
 		return query->returningList ? DELIVER_AT_ONCE : DELIVER_NOTHING;
-	if (query->hasModifyingCTE || query->hasAggs || query->groupClause ||
-		(survey->aggregates && query->limitCount))
+	if (query->hasModifyingCTE)
 		return DELIVER_AT_ONCE;
-	return survey->has_locks ? DELIVER_LOCKED : DELIVER_BY_CURSOR;
+	if (survey->has_locks)
+		return DELIVER_LOCKED;
+	return query->hasAggs || query->groupClause || (survey->aggregates && query->limitCount)
+			   ? DELIVER_AT_ONCE
+			   : DELIVER_BY_CURSOR;
 }
 
 static List *
@@ -199,6 +202,7 @@ ship_whole(Query *query, WholeStatement *whole)
 	whole->statement.hides_writes = query->hasModifyingCTE;
 	whole->statement.delivery = choose_delivery(query, &survey);
 	whole->statement.gives_count = query->commandType != CMD_SELECT;
+	whole->statement.reads_view = shipment.reads_view;
 	whole->values = shipment.values;
 	return !shipment.refused && list_length(whole->values) <= MAX_VALUES;
 }

@@ -26,6 +26,7 @@ typedef struct RemoteStatement
 	List *attnums; /* of each column in the scanned table; NIL if there is no such table */
 	Delivery delivery;
 	bool gives_count; /* its count is that of our statement */
+	bool reads_view;  /* which may do anything */
 	bool writes;
 	bool hides_writes; /* in a WITH query, so that its count does not tell */
 	Oid role;		   /* InvalidOid for the current one */

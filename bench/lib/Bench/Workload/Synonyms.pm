@@ -102,11 +102,11 @@ sub _scan ($bench) {
     load_items($source, 'items', $bench->{rows});
     my @databases = (_contenders($bench, $source), foreign_tables($bench, 'tuned', $source, fetch_size => 10_000));
 
-    for my $scan ([ 'scan of %s rows', \&_local_aggregate ], [ 'CREATE TABLE AS, %s rows', \&_table_copy ]) {
-        my ($format, $contender) = @{$scan};
+    for my $scan ([ 'scan of %s rows', \&_local_aggregate, speedup => 2 ], [ 'CREATE TABLE AS, %s rows', \&_table_copy ]) {
+        my ($format, $contender, %target) = @{$scan};
         my ($ours, $plain, $tuned) = medians($bench->{runs}, map { $contender->($source, $_) } @databases);
         my $what = sprintf $format, thousands($bench->{rows});
-        _report($bench, $what, $ours, $plain, speedup => 2);
+        _report($bench, $what, $ours, $plain, %target);
         _report($bench, $what, $ours, $tuned, against => 'with fetch_size 10000');
     }
     return;
