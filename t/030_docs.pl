@@ -76,7 +76,7 @@ sub run_series {
     link_sites(map { keeper($_) } @shops);
     run_page($_, 'keeper') for @of_groups;
     all_give('SELECT item, quantity, note FROM stock ORDER BY item; TABLE repl.deferred_errors',
-        "bolt|94|rusty\nnut|55|", \@shops, 'the masters agree');
+        "bolt|93|rusty\nnut|54|", \@shops, 'the masters agree');
     $_->disconnect for @shops;
     return;
 }

@@ -112,15 +112,16 @@ for my $case (
     $_->fast_ok("after $case->[0]") for @views;
 }
 
-# A serialization failure comes late enough to undo the site's commit, but not the master's.
+# A serialization failure comes late enough to undo the site's commit, but not the master's,
+# unless a write of the user's makes that wait for it.
 my $rival = $branch->another;
-for my $round (1 .. 2) {
+for my $write ('', remotely('hq', 'INSERT INTO commits DEFAULT VALUES'), '', '') {
     change();
     my $skew = 'BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO skew SELECT count(*) FROM skew;';
-    $branch->sql("$skew $refresh SELECT repl.exec('hq', 'INSERT INTO commits DEFAULT VALUES')");
+    $branch->sql("$skew $refresh $write");
     $rival->sql("$skew COMMIT");
     $branch->fails('COMMIT', qr/40001/, q{the site's commit fails});
-    $hq->gives('SELECT count(*) FROM commits', $round, q{... after the master's});
+    $hq->gives('SELECT count(*) FROM commits', 0, '... and takes the write along') if $write;
     $hq->sql('SELECT repl.purge_log()');
 }
 for (1 .. 2) {

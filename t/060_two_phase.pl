@@ -128,6 +128,23 @@ leaves(expand("BEGIN; $_; old+1 COMMIT"), '///1', "no write here: $_")
   'DELETE FROM spare WHERE id = 0',
   'SAVEPOINT s; DELETE FROM spare; ROLLBACK TO s';
 
+$old->sql(
+    q{CREATE SEQUENCE ticket; GRANT ALL ON ticket TO peer;
+            CREATE FUNCTION next_ticket() RETURNS bigint LANGUAGE sql RETURN nextval('ticket')}
+);
+$branch->sql(q{SELECT repl.create_synonym('old_ticket', 'next_ticket@old')});
+for my $case (
+    [ exec        => remotely('old', 'SELECT next_ticket()') ],
+    [ query       => q{SELECT * FROM repl.query('old', 'SELECT next_ticket()') r (n bigint);} ],
+    [ 'a synonym' => 'SELECT old_ticket();' ]
+  )
+{
+    # Only some calls of nextval() take a transaction ID, such as the first.
+    $old->sql('ALTER SEQUENCE ticket RESTART');
+    leaves(expand("BEGIN; +1 $case->[1] COMMIT"),
+        '1///', "$case->[0]: a remote sequence is no write");
+}
+
 leaves(
     q{DO $$ BEGIN FOR i IN 1..4 LOOP
         PERFORM put(i), repl.exec('hq', 'SELECT put($1)', i);

@@ -62,6 +62,12 @@ sub reach ($step, $id) {
     my $write = remotely('hq', "INSERT INTO t VALUES ($id)");
     $write = "INSERT INTO hq_t VALUES ($id);" if $id % 2;
 
+    # The first use of a link for two phases would wait for the standby before PREPARE too.
+    $here->sql("BEGIN; INSERT INTO t VALUES (-1 - $id);"
+          . remotely('hq', "INSERT INTO t VALUES (-1 - $id)")
+          . 'COMMIT')
+      if $step->{standby};
+
     # Even a commit that need not wait for the disk must not lose its decision.
     $here->sql(
         "BEGIN; SET LOCAL synchronous_commit = @{[ $step->{standby} ? 'on' : 'off' ]};

@@ -207,9 +207,8 @@ subtest 'copies' => sub {
     }
     $there->gives('DELETE FROM t WHERE id > 10; SELECT gid FROM repl.in_doubt_transactions',
         $gid, q{... and not the original's});
-    $here->sql(q{SELECT repl.drop_link('hq')});
-    link_to($here, 'hq', $there);
-    agree($here, $there, '1 2', 'the original does, over a new link to another address');
+    $here->sql(sprintf q{SELECT repl.alter_link('hq', %s)}, conninfo($there));
+    agree($here, $there, '1 2', 'the original does, at another address of that site');
 };
 
 $_->eventually(q{SELECT count(*) > 0 FROM repl.health WHERE remedy <> ''},
