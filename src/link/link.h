@@ -41,33 +41,39 @@ typedef struct Link
 	uint32 server_hash; /* as invalidations name those two */
 	uint32 role_hash;
 	NameData name;
+
+	/* The connection. */
+	int timeout;				/* ms for a trivial exchange; 0 for no limit */
 	PGconn *conn;				/* NULL when closed */
 	struct WaitEventSet *waits; /* for reading, once it is connected */
-	PGresult *result;			/* the latest, owned here so that errors cannot leak it */
-	char *copy_data;			/* likewise */
-	int timeout;				/* ms for a trivial exchange; 0 for no limit */
-	TimestampTz deadline;		/* of the present exchange, or NO_DEADLINE */
-	bool busy;					/* results are outstanding */
-	int outstanding;			/* statements of a pipeline */
-	bool polling;				/* they are those of link_poll_start */
-	bool outdated;				/* to be closed once outside a transaction */
+	TimestampTz idle_since;
+	TimestampTz partner_since; /* see decision.c */
+	bool has_own_lock_timeout; /* among its options */
+	bool outdated;			   /* to be closed once outside a transaction */
+
+	/* The present exchange. */
+	bool busy;		 /* results are outstanding */
+	bool polling;	 /* they are those of link_poll_start */
+	bool posted;	 /* or of link_post */
+	int outstanding; /* statements of a pipeline */
+	PGresult **mailbox;
+	PGresult *result;	  /* the latest, owned here so that errors cannot leak it */
+	char *copy_data;	  /* likewise */
+	TimestampTz deadline; /* or NO_DEADLINE */
+
+	/* The remote transaction. */
 	int depth;				/* remote nesting: 0 idle, 1 in a transaction, more with savepoints */
 	int first_level;		/* our outermost subtransaction with work in the remote one */
-	const char *date_style; /* as the remote transaction has them; NULL if unknown */
+	const char *date_style; /* as it has them; NULL if unknown */
 	const pg_tz *time_zone;
-	int lock_timeout;		   /* ms; 0 for the remote side's own, -1 if unknown */
-	bool has_own_lock_timeout; /* among its options */
+	int lock_timeout; /* ms; 0 for the remote side's own, -1 if unknown */
 	LinkUse use;
-	TimestampTz idle_since;
+	bool lost;		  /* it died under ours */
+	bool borrowed;	  /* see link_borrow_snapshot */
 	uint64 rollbacks; /* rises whenever remote cursors may have gone */
 	List *closings;	  /* statements that go with the next */
-	bool posted;	  /* see link_post */
-	PGresult **mailbox;
-	char *gid;				   /* once the remote transaction has been told to prepare */
-	TimestampTz partner_since; /* see decision.c */
-	bool lost;				   /* the remote transaction died under ours */
-	bool borrowed;			   /* see link_borrow_snapshot */
-	List *epilogue;			   /* see link_after_commit */
+	List *epilogue;	  /* see link_after_commit */
+	char *gid;		  /* once it has been told to prepare */
 } Link;
 
 typedef struct LinkParameters
