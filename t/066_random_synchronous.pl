@@ -143,7 +143,14 @@ sub ddl_step () {
     state $turn = 0;
     my $n      = int($turn / 3);
     my $action = ("ADD a$n int DEFAULT $n", "RENAME a$n TO b$n", "DROP b$n")[ $turn++ % 3 ];
-    return $hq->sql("SELECT repl.replicate_ddl('shop', 'ALTER TABLE account $action')");
+    my $sql    = "SELECT repl.replicate_ddl('shop', 'ALTER TABLE account $action')";
+
+    # It needs the synchronous masters to have had the same pushes.
+    my (undef, $messages) = $hq->attempt($sql);
+    return if $messages eq '';
+    push @faults, "$action: $messages" if $messages !~ /ERROR:  40001/;
+    push_all(@sites);
+    return $hq->sql($sql);
 }
 
 sub check ($name) {
