@@ -139,7 +139,8 @@ scenario 'everywhere or nowhere' => sub (@sites) {
     $east->sql(q{CREATE PROCEDURE bump() LANGUAGE sql AS 'UPDATE t SET n = n + 1 WHERE id = 1'});
     $hq->sql(q{SELECT repl.defer_call('east', 'bump');} x 2);
     is(push_to($hq, $east), '2|0', 'deferred calls write to the group');
-    all_give($TOTAL, '10|5', \@sites, '... which is applied from there');
+    push_all(@sites);
+    all_give($TOTAL, '10|5', \@sites, '... which is replicated from there');
 
     $hq->sql(sprintf q{SELECT repl.alter_link('west', %s)}, conninfo($west));
     $west->sql('GRANT INSERT, UPDATE ON t TO peer');

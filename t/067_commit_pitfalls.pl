@@ -59,7 +59,7 @@ subtest 'who has written' => sub {
 
     my $passed_on = hidden('near', hidden('old', $WRITE));
     leaves("$passed_on COMMIT", '0/0/1', 'a write that is passed on unseen');
-    leaves(hidden('old', 'SELECT') . "$passed_on COMMIT", '0/0/1', '... beside a reader');
+    leaves(hidden('old', 'SELECT') . "$passed_on COMMIT", '0A000 0/0/0', '... is refused beside a reader');
     leaves("$WRITE $passed_on COMMIT",            '0A000 0/0/0',   '... is refused beside another');
     leaves("$WRITE $passed_on $FAIL_LATE COMMIT", '0A000 0/0/0',   '... and outlives no failure');
     $branch->sql(

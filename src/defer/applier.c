@@ -38,6 +38,8 @@ applier_create(ApplyOptions options)
 {
 	Applier *applier = palloc0(sizeof(Applier));
 
+	if (!options.retrying && !options.forced)
+		queue_writers_stay_asynchronous();
 	applier->options = options;
 	applier->context = CurrentMemoryContext;
 	applier->batch_context =
@@ -95,7 +97,6 @@ must_wait(Applier *applier, const Transaction *transaction)
 int
 applier_run(Applier *applier, Transaction *transactions, int count)
 {
-	bool is_pushed = !applier->options.retrying && !applier->options.forced;
 	int taken = 0;
 
 	for (; taken < count && !applier->stopped_at && !must_wait(applier, &transactions[taken]);
@@ -108,8 +109,6 @@ applier_run(Applier *applier, Transaction *transactions, int count)
 			const Record *record = &transaction->records[i];
 
 			CHECK_FOR_INTERRUPTS();
-			if (record->heading->kind != RECORD_CALL && is_pushed)
-				queue_writers_stay_asynchronous();
 			if (record->heading->kind == RECORD_ROW)
 			{
 				batch_add(applier, transaction, record);

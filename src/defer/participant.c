@@ -109,6 +109,9 @@ apply_until_done(const ChunkHeader *header, Attempt *attempt)
 		error = try_step(apply, attempt);
 		if (error == NULL)
 			break;
+		if (error->hint && strstr(error->hint, "retry_error"))
+			error->hint =
+				"Nothing is queued. Push from the other masters, see repl.compare(), or use repl.add_resolution().";
 		if (number == MAX_ATTEMPTS || (error->sqlerrcode != ERRCODE_T_R_SERIALIZATION_FAILURE &&
 									   (number > 2 || !error_is_of_transaction(error))))
 			ReThrowError(error);

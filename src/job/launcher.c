@@ -239,6 +239,7 @@ repl_launcher_main(Datum unused)
 	LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
 	scheduler->launcher = MyLatch;
 	scheduler->survey_databases_at = DT_NOEND;
+	scheduler->doubtful_until = GetCurrentTimestamp();
 	LWLockRelease(scheduler->lock);
 	survey_databases(true);
 	for (;;)

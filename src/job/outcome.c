@@ -27,7 +27,8 @@ is_outage(const ErrorData *error)
 
 	return ERRCODE_TO_CATEGORY(code) == ERRCODE_CONNECTION_EXCEPTION ||
 		   code == ERRCODE_ADMIN_SHUTDOWN || code == ERRCODE_CRASH_SHUTDOWN ||
-		   code == ERRCODE_CANNOT_CONNECT_NOW || code == ERRCODE_TOO_MANY_CONNECTIONS;
+		   code == ERRCODE_CANNOT_CONNECT_NOW || code == ERRCODE_TOO_MANY_CONNECTIONS ||
+		   code == ERRCODE_FDW_UNABLE_TO_ESTABLISH_CONNECTION;
 }
 
 typedef struct Evaluation

@@ -63,6 +63,7 @@ typedef struct Scheduler
 	LWLock *lock; /* for all of this */
 	Latch *launcher;
 	TimestampTz survey_databases_at;
+	TimestampTz doubtful_until; /* see recovery_visit */
 	bool out_of_slots;
 	Queue waiting; /* the most overdue of those that got no worker, if due != DT_NOEND */
 	Oid closed[MAX_CLOSED_DATABASES];

@@ -61,6 +61,21 @@ list_partners(void *argument)
 	PopActiveSnapshot();
 }
 
+/* When a commit last lost a link, or the server last started. */
+static TimestampTz
+doubtful_until(void)
+{
+	TimestampTz time = DT_NOEND;
+
+	if (scheduler)
+	{
+		LWLockAcquire(scheduler->lock, LW_SHARED);
+		time = scheduler->doubtful_until;
+		LWLockRelease(scheduler->lock);
+	}
+	return time;
+}
+
 /* The first partner, or the extra work after the last. */
 static void
 take_step(void *argument)
@@ -70,7 +85,8 @@ take_step(void *argument)
 
 	begin_step();
 	enable_timeout_after(STATEMENT_TIMEOUT, STEP_MILLISECONDS);
-	due = round->partners ? recovery_visit(linitial(round->partners)) : settler_extra_work();
+	due = round->partners ? recovery_visit(linitial(round->partners), doubtful_until())
+						  : settler_extra_work();
 	disable_timeout(STATEMENT_TIMEOUT, false);
 	round->due = Min(round->due, due);
 	PopActiveSnapshot();
@@ -137,6 +153,12 @@ settler_request(TimestampTz due)
 {
 	BackgroundWorker worker;
 
+	if (scheduler && due <= GetCurrentTimestamp())
+	{
+		LWLockAcquire(scheduler->lock, LW_EXCLUSIVE);
+		scheduler->doubtful_until = Max(scheduler->doubtful_until, due);
+		LWLockRelease(scheduler->lock);
+	}
 	if (scheduler && due != DT_NOEND)
 		queue_announce((QueueKey){MyDatabaseId, QUEUE_RECOVERY}, due);
 	if (scheduler || RecoveryInProgress() ||

@@ -17,14 +17,14 @@
 	"SELECT pg_catalog.txid_current_if_assigned() IS NOT NULL,"                                    \
 	" pg_catalog.current_setting('max_prepared_transactions') OPERATOR(pg_catalog.<>) '0'"
 
-#define LOCKS_PROBE                                                                                   \
-	"SELECT pg_catalog.bool_and((relkind = 'S' AND mode = 'RowExclusiveLock' OR relpersistence = 't'" \
-	"                            OR nspname IN ('pg_toast', '%s')) IS TRUE)"                          \
-	" FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation"               \
-	" LEFT JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"                                  \
-	" WHERE pid = pg_catalog.pg_backend_pid() AND locktype = 'relation' AND mode <> 'AccessShareLock'"
-
-#define COMMIT_READER "SET LOCAL repl.taken_for_reader = on; COMMIT"
+#define LOCKS_PROBE                                                                                            \
+	"SELECT pg_catalog.bool_and((relkind = 'S' AND mode = 'RowExclusiveLock' OR relpersistence = 't'"          \
+	"                            OR nspname IN ('pg_toast', '%s')) IS TRUE)"                                   \
+	" FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation"                        \
+	" LEFT JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"                                           \
+	" WHERE pid = pg_catalog.pg_backend_pid() AND locktype = 'relation' AND mode <> 'AccessShareLock'"         \
+	" HAVING pg_catalog.bool_or(relkind <> 'S') OR NOT EXISTS (SELECT FROM pg_catalog.pg_stat_xact_sys_tables" \
+	"  WHERE n_tup_ins + n_tup_upd + n_tup_del > 0)"
 
 /* Our own commit is past cancelling by then, so this wait needs a limit. */
 #define COMMIT_PREPARED_MILLISECONDS 10000
@@ -69,7 +69,7 @@ has_id_without_writes(Link *link)
 {
 	const PGresult *result;
 
-	if (link->use.executed)
+	if (link->use.executed && link->use.by_us)
 		return false;
 	result = link_run(link, psprintf(LOCKS_PROBE, link->use.by_us ? "repl" : ""));
 	return PQntuples(result) == 1 && PQgetvalue(result, 0, 0)[0] == 't';
@@ -147,7 +147,10 @@ report_unable(const Link *link)
 		errhint("At that site, set max_prepared_transactions to max_connections, and restart."));
 }
 
-/* Only the role that prepares can commit, and remote code may have set another. */
+/*
+ * Only the role that prepares can commit, and remote code may have set another.  The BEGIN keeps a
+ * pooler from giving our connection to someone who then waits for our locks.
+ */
 static void
 prepare(const List *links)
 {
@@ -159,10 +162,11 @@ prepare(const List *links)
 		Link *link = lfirst(cell);
 
 		link->gid = list_nth(gids, foreach_current_index(cell));
-		link_send(link,
-				  psprintf("SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE; PREPARE TRANSACTION %s",
-						   quote_literal_cstr(link->gid)),
-				  NULL);
+		link_send(
+			link,
+			psprintf("SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE; PREPARE TRANSACTION %s; BEGIN",
+					 quote_literal_cstr(link->gid)),
+			NULL);
 	}
 	foreach(cell, links)
 	{
@@ -281,6 +285,33 @@ links_before_prepare(void)
 	commit_in_one_phase(links, COMMIT_READER);
 }
 
+/* For a link that has prepared.  In a pipeline, no pooler can come between the two statements. */
+bool
+link_try_send_decision(Link *link, const char *verb)
+{
+	const char *statements[] = {"ROLLBACK",
+								psprintf("%s PREPARED %s", verb, quote_literal_cstr(link->gid))};
+	bool sent = PQenterPipelineMode(link->conn);
+
+	for (int i = 0; sent && i < (int) lengthof(statements); i++)
+		sent = PQsendQueryParams(link->conn, statements[i], 0, NULL, NULL, NULL, NULL, 0);
+	return sent && PQpipelineSync(link->conn) && link_try_flush(link);
+}
+
+/* After a failure the caller drops the connection. */
+bool
+link_try_finish_decision(Link *link)
+{
+	PGresult *result = NULL;
+
+	while (link_try_next_result(link, &result) && PQstatus(link->conn) == CONNECTION_OK &&
+		   (result == NULL || PQresultStatus(result) == PGRES_COMMAND_OK))
+		continue;
+	link->busy = false;
+	return result && PQresultStatus(result) == PGRES_PIPELINE_SYNC &&
+		   PQexitPipelineMode(link->conn);
+}
+
 /* The second phase.  Raises no error. */
 void
 links_after_commit(void)
@@ -294,7 +325,7 @@ links_after_commit(void)
 		if (link->gid == NULL)
 			continue;
 		link_start_deadline(link, link->timeout > 0 ? link->timeout : COMMIT_PREPARED_MILLISECONDS);
-		if (!link_try_send(link, psprintf("COMMIT PREPARED %s", quote_literal_cstr(link->gid))))
+		if (!link_try_send_decision(link, "COMMIT"))
 			link_disconnect(link);
 	}
 	foreach(cell, all_links)
@@ -305,8 +336,7 @@ links_after_commit(void)
 			continue;
 		if (link->conn && PQconsumeInput(link->conn) && !PQisBusy(link->conn))
 			link_start_deadline(link, COMMIT_PREPARED_MILLISECONDS);
-		if (link->conn == NULL || !link_try_drain(link) ||
-			PQresultStatus(link->result) != PGRES_COMMAND_OK)
+		if (link->conn == NULL || !link_try_finish_decision(link))
 		{
 			link_disconnect(link);
 			request_recovery(GetCurrentTimestamp());

@@ -13,14 +13,18 @@
 #include "access/xlog.h"
 #include "catalog/indexing.h"
 #include "replication/syncrep.h"
+#include "replication/walsender.h"
+#include "replication/walsender_private.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/catalog.h"
 #include "base/compat.h"
+#include "base/identity.h"
 #include "base/site.h"
 #include "link/decision.h"
 #include "link/recovery.h"
@@ -126,6 +130,32 @@ make_gid(TimestampTz partner_since, const char *site)
 		psprintf("%s%016llx:%s", gid_prefix(partner_since), (unsigned long long) random, site));
 }
 
+/* A standby that takes over must have it too.  The server's wait swallows a cancel, with a warning.
+ */
+static void
+make_durable(XLogRecPtr end)
+{
+	int level = NewGUCNestLevel();
+	bool has_arrived;
+
+	XLogFlush(end);
+	setting_pin("client_min_messages", "error");
+	HOLD_INTERRUPTS();
+	SyncRepWaitForLSN(end, false);
+	RESUME_INTERRUPTS();
+	AtEOXact_GUC(false, level);
+	CHECK_FOR_INTERRUPTS();
+	if (!SyncRepRequested() || SyncRepStandbyNames[0] == '\0')
+		return;
+	LWLockAcquire(SyncRepLock, LW_SHARED);
+	has_arrived = WalSndCtl->lsn[SYNC_REP_WAIT_WRITE] >= end;
+	LWLockRelease(SyncRepLock);
+	if (!has_arrived)
+		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+				errmsg("canceling the commit, which was waiting for a synchronous standby"),
+				errdetail("The transaction is rolled back at all sites."));
+}
+
 /* Returns a gid for each link, under which it may now prepare. */
 List *
 decision_record(const List *links)
@@ -161,11 +191,7 @@ decision_record(const List *links)
 	table_close(rel, NoLock);
 	if (has_new_partner)
 	{
-		/* A standby that takes over must know of it too. */
-		XLogFlush(XactLastRecEnd);
-		HOLD_INTERRUPTS();
-		SyncRepWaitForLSN(XactLastRecEnd, false);
-		RESUME_INTERRUPTS();
+		make_durable(XactLastRecEnd);
 		request_recovery(GetCurrentTimestamp() + RECOVERY_PERIOD);
 	}
 	foreach(cell, links)

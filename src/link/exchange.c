@@ -131,7 +131,13 @@ report_remote(int level, const Link *link, const PGresult *result)
 	char *detail = result_field(result, PG_DIAG_MESSAGE_DETAIL);
 	char *hint = result_field(result, PG_DIAG_MESSAGE_HINT);
 	char *context = result_field(result, PG_DIAG_CONTEXT);
+	const char *function = PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION);
 
+	if (link_result_code(result) == ERRCODE_LOCK_NOT_AVAILABLE && link->depth > 0 &&
+		link->lock_timeout == distributed_lock_timeout && function &&
+		strcmp(function, "ProcessInterrupts") == 0)
+		hint =
+			"This may be a deadlock across sites. Run the transaction again, or raise repl.distributed_lock_timeout.";
 	ereport(level, errcode(link_result_code(result)),
 			errmsg("link \"%s\": %s", NameStr(link->name),
 				   message ? message : pchomp(PQresultErrorMessage(result))),

@@ -16,6 +16,9 @@
 
 #define NO_DEADLINE 0
 
+/* Fails if the remote side would commit writes that it has passed on. */
+#define COMMIT_READER "SET LOCAL repl.taken_for_reader = on; COMMIT"
+
 typedef enum LinkPurpose
 {
 	FOR_US,		/* refreshing or administering, which needs no two-phase commit */
@@ -158,6 +161,8 @@ extern bool taken_for_reader;
 extern List *links_that_wrote(const List *links, bool *can_prepare);
 extern void links_before_commit(void);
 extern void links_before_prepare(void);
+extern bool link_try_send_decision(Link *link, const char *verb);
+extern bool link_try_finish_decision(Link *link);
 extern void links_after_commit(void);
 
 #endif

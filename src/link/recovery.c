@@ -200,9 +200,12 @@ visit_partner(void *argument)
 	UnregisterSnapshot(before);
 }
 
-/* Settles what it can, and returns when to come again. */
+/*
+ * Settles what it can, and returns when to come again.  Decisions after "doubtful_until" have been
+ * confirmed to their backends, so they are not shown as in doubt if the partner is away.
+ */
 TimestampTz
-recovery_visit(const Partner *partner)
+recovery_visit(const Partner *partner, TimestampTz doubtful_until)
 {
 	Visit visit = {partner};
 	TimestampTz latest = DT_NOBEGIN;
@@ -223,9 +226,10 @@ recovery_visit(const Partner *partner)
 	if (visit.link)
 		link_disconnect(visit.link);
 	if (error)
-		catalog_query("UPDATE repl.decision_data SET error = $3"
-					  " WHERE link = $1 AND role = $2 AND error IS DISTINCT FROM $3",
-					  "tot", partner->link, partner->role, error->message);
+		catalog_query(
+			"UPDATE repl.decision_data SET error = $3"
+			" WHERE link = $1 AND role = $2 AND error IS DISTINCT FROM $3 AND since <= $4",
+			"totz", partner->link, partner->role, error->message, doubtful_until);
 	if (latest > GetCurrentTimestamp() - PARTNER_LIFE)
 		return GetCurrentTimestamp() + (error || visit.unsettled ? RETRY_DELAY : RECOVERY_PERIOD);
 	return GetCurrentTimestamp() + (error || visit.unsettled ? RECOVERY_PERIOD : ORPHAN_PERIOD);

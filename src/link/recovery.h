@@ -18,13 +18,14 @@ typedef struct Partner
 } Partner;
 
 /*
- * Has a worker visit this database's partners by then.  DT_NOEND, which a new connection gives,
+ * Has a worker visit this database's partners by then; the present time says that a link was lost.
+ *  DT_NOEND, which a new connection gives,
  * only starts one where nothing else would.  Otherwise it raises no error.
  */
 extern void (*request_recovery)(TimestampTz due);
 
 extern List *recovery_partners(void);
-extern TimestampTz recovery_visit(const Partner *partner);
+extern TimestampTz recovery_visit(const Partner *partner, TimestampTz doubtful_until);
 extern void recovery_follow_ddl(const List *events);
 
 #endif

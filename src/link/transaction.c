@@ -79,7 +79,7 @@ append_lock_timeout(StringInfo sql, Link *link, bool for_user)
 static void
 append_catch_up(StringInfo sql, Link *link, LinkPurpose purpose)
 {
-	bool is_idle = link->depth == 0 && sql->len == 0;
+	bool is_idle = link->depth == 0;
 	ListCell *cell;
 
 	if (link->depth == 0)
@@ -116,15 +116,14 @@ append_catch_up(StringInfo sql, Link *link, LinkPurpose purpose)
 	link->use.by_us |= purpose == FOR_US;
 }
 
-/* Sends "prologue", catches up, and sends "greeting". */
+/* Catches up, and sends "greeting". */
 static bool
-try_catch_up(Link *link, LinkPurpose purpose, const char *prologue, const char *greeting)
+try_catch_up(Link *link, LinkPurpose purpose, const char *greeting)
 {
 	StringInfoData sql;
 	bool done = true;
 
 	initStringInfo(&sql);
-	appendStringInfoString(&sql, prologue);
 	append_catch_up(&sql, link, purpose);
 	if (greeting)
 		appendStringInfoString(&sql, greeting);
@@ -140,9 +139,9 @@ try_catch_up(Link *link, LinkPurpose purpose, const char *prologue, const char *
 }
 
 static void
-catch_up(Link *link, LinkPurpose purpose, const char *prologue, const char *greeting)
+catch_up(Link *link, LinkPurpose purpose, const char *greeting)
 {
-	if (!try_catch_up(link, purpose, prologue, greeting))
+	if (!try_catch_up(link, purpose, greeting))
 		link_report_failure(link);
 	link_check_result(link);
 }
@@ -180,7 +179,7 @@ begin_transaction(Link *link, LinkPurpose purpose, const char *greeting)
 	if (link->conn)
 	{
 		link_start_deadline(link, link->timeout);
-		if (!link_try_drain(link) || !try_catch_up(link, purpose, "", greeting))
+		if (!link_try_drain(link) || !try_catch_up(link, purpose, greeting))
 			reset_link(link);
 	}
 	if (link->conn == NULL)
@@ -188,7 +187,7 @@ begin_transaction(Link *link, LinkPurpose purpose, const char *greeting)
 		link_connect(link, 0);
 		request_recovery(DT_NOEND);
 		link_start_deadline(link, link->timeout);
-		catch_up(link, purpose, "", greeting);
+		catch_up(link, purpose, greeting);
 	}
 	link->deadline = NO_DEADLINE;
 	link_check_result(link);
@@ -233,7 +232,7 @@ open_transaction(Link *link, LinkPurpose purpose, const char *greeting)
 			return;
 		link_check_global_name(link);
 	}
-	catch_up(link, purpose, "", greeting);
+	catch_up(link, purpose, greeting);
 }
 
 /*
@@ -363,14 +362,11 @@ link_borrow_snapshot(Link *link, bool required)
 				errhint("Commit first, or use a REPEATABLE READ transaction."));
 		return false;
 	}
+	if (link->depth > 0)
+		(void) link_run(link, link->use.by_user ? COMMIT_READER : "COMMIT");
+	link->depth = 0;
 	link->borrowed = true;
-	if (link->depth == 0)
-		open_transaction(link, FOR_US, NULL);
-	else
-	{
-		link->depth = 0;
-		catch_up(link, FOR_US, "COMMIT;", NULL);
-	}
+	open_transaction(link, FOR_US, NULL);
 	return true;
 }
 
@@ -444,9 +440,11 @@ abort_remote(Link *link)
 		bool prepared =
 			interrupted && link->gid && PQresultStatus(link->result) == PGRES_COMMAND_OK;
 
-		roll_back(link, interrupted,
-				  prepared ? psprintf("ROLLBACK PREPARED %s", quote_literal_cstr(link->gid))
-						   : "ROLLBACK");
+		if (!prepared)
+			roll_back(link, interrupted, "ROLLBACK");
+		else if (!link_try_send_decision(link, "ROLLBACK") || !link_try_finish_decision(link))
+			link_disconnect(link);
+		link->deadline = NO_DEADLINE;
 		if (link->gid && link->conn == NULL)
 			request_recovery(GetCurrentTimestamp());
 	}

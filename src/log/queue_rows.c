@@ -149,8 +149,8 @@ queue_writers_finish(bool committing, int32 *parts)
 }
 
 /*
- * This transaction applies another master's.  What it queues besides, such as a resolution's
- * change, follows from that, and must not fail for a synchronous master that lacks it.
+ * This transaction applies another site's.  What it queues besides, for a resolution or a call,
+ * must not hold up that site's queue if a synchronous master cannot take it.
  */
 void
 queue_writers_stay_asynchronous(void)

@@ -482,7 +482,8 @@ publish_definition(const char *name, bool to_all)
 		else
 			error = try_step(publish_to_site, &announcement);
 		if (error)
-			report_as_warning(error, psprintf("master \"%s\" has not been told", announcement.site),
-							  "The next change of the group tells it; or remove it too.");
+			report_as_warning(
+				error, psprintf("master \"%s\" has not been told", announcement.site),
+				"When it is back, repeat this call or make any other change of the group.");
 	}
 }

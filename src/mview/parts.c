@@ -388,7 +388,8 @@ replace_by_part(const Branch *branch, const Mview *part)
 					   lfirst_node(TargetEntry, ours)->resname,
 					   format_type_with_typemod(exprType(wanted), exprTypmod(wanted)),
 					   format_type_with_typemod(exprType(given), exprTypmod(given)), branch->link),
-				errhint("Give the view its query again with repl.alter_mview(..., query => ...)."));
+				errhint(
+					"Give the view its query again with repl.alter_mview(..., query => ...), with table@link in place of a synonym."));
 	}
 	branch->entry->subquery = linitial_node(RangeTblEntry, query->rtable)->subquery;
 }

@@ -62,39 +62,56 @@ is_plain_projection(const Query *query)
 	return view_query_is_auto_updatable(unconstify(Query *, query), true) == NULL;
 }
 
-/* The table's names for those columns of the view; for NIL, all that can be written. */
+/* Those of the view's columns that COPY takes by default, as it would the table's. */
 static List *
-target_columns(Relation view, const Query *query, Oid table, List *names)
+stored_columns(Relation view, const Query *query)
 {
-	List *columns = NIL;
+	const RangeTblEntry *table = llast(query->rtable);
+	List *names = NIL;
 	ListCell *cell;
 
-	foreach(cell, CopyGetAttnums(RelationGetDescr(view), view, names))
+	foreach(cell, query->targetList)
+		if (!get_attgenerated(table->relid,
+							  ((Var *) lfirst_node(TargetEntry, cell)->expr)->varattno))
+			names = lappend(names, makeString(pstrdup(NameStr(
+									   *attnumAttName(view, foreach_current_index(cell) + 1)))));
+	return names;
+}
+
+/* Names the table and its columns in the view's place.  Both need the privilege. */
+static void
+copy_into_target(CopyStmt *copy, Relation view, const Query *query)
+{
+	Oid table = llast_node(RangeTblEntry, query->rtable)->relid;
+	List *attnums = CopyGetAttnums(RelationGetDescr(view), view, copy->attlist);
+	ListCell *cell;
+
+	if (pg_class_aclcheck(RelationGetRelid(view), GetUserId(), ACL_INSERT) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_VIEW, RelationGetRelationName(view));
+	copy->relation =
+		makeRangeVar(get_namespace_name(get_rel_namespace(table)), get_rel_name(table), -1);
+	copy->attlist = NIL;
+	foreach(cell, attnums)
 	{
 		const Var *var =
 			(Var *) list_nth_node(TargetEntry, query->targetList, lfirst_int(cell) - 1)->expr;
 
-		if (names || !get_attgenerated(table, var->varattno))
-			columns = lappend(columns, makeString(get_attname(table, var->varattno, false)));
+		copy->attlist =
+			lappend(copy->attlist, makeString(get_attname(table, var->varattno, false)));
 	}
-	return columns;
 }
 
-/* Names the table in the view's place, with the view's columns.  Both need the privilege. */
 static void
-copy_into_target(CopyStmt *copy, Oid relid)
+see_through_view(CopyStmt *copy, Oid relid)
 {
-	Relation view = table_open(relid, RowExclusiveLock);
+	Relation view = table_open(relid, AccessShareLock);
 	const Query *query = get_view_query(view);
-	const RangeTblEntry *table = llast(query->rtable);
 
-	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
-		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_VIEW, RelationGetRelationName(view));
 	if (is_plain_projection(query))
 	{
-		copy->attlist = target_columns(view, query, table->relid, copy->attlist);
-		copy->relation = makeRangeVar(get_namespace_name(get_rel_namespace(table->relid)),
-									  get_rel_name(table->relid), -1);
+		copy->attlist = copy->attlist ? copy->attlist : stored_columns(view, query);
+		if (copy->is_from)
+			copy_into_target(copy, view, query);
 	}
 	table_close(view, NoLock);
 }
@@ -126,9 +143,9 @@ redirect_copy(PlannedStmt *planned)
 		return planned;
 	planned = copyObject(planned);
 	copy = (CopyStmt *) planned->utilityStmt;
-	if (copy->is_from)
-		copy_into_target(copy, relid);
-	else
+	if (!is_remote)
+		see_through_view(copy, relid);
+	if (!copy->is_from)
 		copy_from_query(copy);
 	return planned;
 }

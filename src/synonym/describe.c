@@ -16,6 +16,7 @@
 
 #include "base/catalog.h"
 #include "base/compat.h"
+#include "base/hint.h"
 #include "base/identity.h"
 #include "base/names.h"
 #include "change/layout.h"
@@ -114,10 +115,15 @@ char *
 local_type_sql(const char *column, char *const *fields)
 {
 	LayoutColumn described = {unconstify(char *, column), 0, fields[0], fields[1]};
+	ErrorHint hint;
+	Oid type;
 
 	if (fields[0] == NULL || fields[1] == NULL || fields[2] == NULL)
 		report_damaged_data("The remote side does not know its own types.");
-	return format_type_extended(layout_column_type(&described), pg_strtoint32(fields[2]),
+	hint_begin(&hint, ERRCODE_UNDEFINED_OBJECT, "Create the type here too, under the same name.");
+	type = layout_column_type(&described);
+	hint_end(&hint);
+	return format_type_extended(type, pg_strtoint32(fields[2]),
 								FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
 }
 
@@ -207,11 +213,11 @@ report_no_target(const Link *link, const RangeVar *target)
 {
 	ereport(
 		ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-		link ? errmsg("\"%s\" does not exist on link \"%s\"", range_var_sql(target),
-					  NameStr(link->name))
+		link ? errmsg("table, view or routine \"%s\" does not exist on link \"%s\"",
+					  range_var_sql(target), NameStr(link->name))
 			 : errmsg("\"%s\" does not exist", range_var_sql(target)),
-		errhint(
-			"Write [schema.]object@link; without a schema, the link user's search path counts."));
+		errhint("Write [schema.]object@link; without a schema, the link user's search path counts."
+				" Read a sequence with repl.query()."));
 }
 
 static char *
@@ -363,11 +369,17 @@ refresh_foreign_table(Oid relid)
 	const TableShape *table = describe_table(link, remote_table_name(remote));
 	char *name = relation_sql_name(relid);
 	List *columns = NIL;
+	ErrorHint hint;
 	ListCell *cell;
 
 	if (table == NULL)
 		report_no_target(link, &(RangeVar){.schemaname = pstrdup(remote->schema),
 										   .relname = pstrdup(remote->name)});
+	hint_begin(
+		&hint, ANY_ERROR,
+		"As for a local table, first detach it if it is a partition, and drop the views that use the "
+		"column. A view repl.query_N is the stored_query of a materialized view in repl.mviews; "
+		"give that its query again, with table@link.");
 	foreach(cell, table->columns)
 	{
 		refresh_column(relid, lfirst(cell));
@@ -378,6 +390,7 @@ refresh_foreign_table(Oid relid)
 								"oT", relid, columns))
 		run_command("ALTER FOREIGN TABLE %s DROP %s", name,
 					quote_identifier(row_text(lfirst(cell), 0)));
+	hint_end(&hint);
 	foreach(cell, GetForeignTable(relid)->options)
 		run_command("ALTER FOREIGN TABLE %s OPTIONS (DROP %s)", name,
 					quote_identifier(lfirst_node(DefElem, cell)->defname));

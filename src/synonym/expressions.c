@@ -137,6 +137,16 @@ ship_assigned_value(Node *expression, Shipment *shipment)
 	return ship_expression(expression, shipment);
 }
 
+/* For the one row of an INSERT, where a volatile function is called once, wherever that is. */
+Node *
+ship_sole_value(Node *expression, Shipment *shipment)
+{
+	if (!contain_volatile_functions(expression) || uses_row(expression, shipment) ||
+		expression_returns_set(expression))
+		return ship_assigned_value(expression, shipment);
+	return add_value(expression, "", shipment);
+}
+
 static bool
 is_date_or_time(Oid type)
 {
@@ -161,6 +171,8 @@ depends_on_time_zone_only(Oid function)
 static bool
 function_stays_here(Oid function, void *unused)
 {
+	if (function == F_GEN_RANDOM_UUID)
+		return false;
 	return !is_built_in(function) || (func_volatile(function) != PROVOLATILE_IMMUTABLE &&
 									  (func_volatile(function) != PROVOLATILE_STABLE ||
 									   !depends_on_time_zone_only(function)));
@@ -238,12 +250,25 @@ operands_give(Oid collation, Node *node)
 	return collation == DEFAULT_COLLATION_OID ? !collations.has_other : collations.has_wanted;
 }
 
+static List *
+case_results(const CaseExpr *expression)
+{
+	List *results = list_make1(expression->defresult);
+	ListCell *cell;
+
+	foreach(cell, expression->args)
+		results = lappend(results, lfirst_node(CaseWhen, cell)->result);
+	return results;
+}
+
 static bool
 collation_is_safe(Node *node, const Shipment *shipment)
 {
 	Oid collation = exprInputCollation(node);
 
-	if (IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || IsA(node, ArrayExpr))
+	if (IsA(node, CaseExpr))
+		return operands_give(exprCollation(node), (Node *) case_results((CaseExpr *) node));
+	if (IsA(node, CoalesceExpr) || IsA(node, ArrayExpr))
 		return operands_give(exprCollation(node), node);
 	return operands_give(collation, node) &&
 		   (orders_alike(collation, shipment) ||

@@ -36,17 +36,39 @@ can_ship(Node *expression, const RemoteRelation *relation)
 	return !trial.refused;
 }
 
-/* The remote side could run a user's condition before that of a barrier or policy. */
-bool
-can_ship_restriction(RestrictInfo *restriction, RelOptInfo *rel)
+static bool
+uses_initial_plan(Node *node, void *root)
 {
+	ListCell *cell;
+
+	if (node == NULL)
+		return false;
+	if (!IsA(node, Param) || ((Param *) node)->paramkind != PARAM_EXEC)
+		return expression_tree_walker(node, uses_initial_plan, root);
+	for (const PlannerInfo *level = root; level; level = level->parent_root)
+		foreach(cell, level->init_plans)
+			if (list_member_int(lfirst_node(SubPlan, cell)->setParam, ((Param *) node)->paramid))
+				return true;
+	return false;
+}
+
+/*
+ * The remote side could run a user's condition before that of a barrier or policy.  And a scan of
+ * what the statement writes must be able to start before that.
+ */
+bool
+can_ship_restriction(PlannerInfo *root, RestrictInfo *restriction, RelOptInfo *rel)
+{
+	const RemoteRelation *relation = rel->fdw_private;
+
 	return restriction_is_securely_promotable(restriction, rel) &&
-		   can_ship((Node *) restriction->clause, rel->fdw_private);
+		   !(relation->is_also_written && uses_initial_plan((Node *) restriction->clause, root)) &&
+		   can_ship((Node *) restriction->clause, relation);
 }
 
 /* Adds those that can be sent to the relation's conditions.  Returns them. */
 static List *
-add_conditions(RelOptInfo *rel, const List *restrictions)
+add_conditions(PlannerInfo *root, RelOptInfo *rel, const List *restrictions)
 {
 	RemoteRelation *relation = rel->fdw_private;
 	List *sent = NIL;
@@ -56,7 +78,7 @@ add_conditions(RelOptInfo *rel, const List *restrictions)
 	{
 		RestrictInfo *restriction = lfirst(cell);
 
-		if (can_ship_restriction(restriction, rel))
+		if (can_ship_restriction(root, restriction, rel))
 		{
 			relation->conditions = lappend(relation->conditions, restriction->clause);
 			sent = lappend(sent, restriction);
@@ -67,6 +89,34 @@ add_conditions(RelOptInfo *rel, const List *restrictions)
 	return sent;
 }
 
+static bool
+writes_table(const Query *query, const RemoteTable *table)
+{
+	Oid written = query->resultRelation > 0 ? rt_fetch(query->resultRelation, query->rtable)->relid
+											: InvalidOid;
+
+	if (is_remote_synonym(written))
+		return remote_tables_equal(table, remote_table(written));
+	return OidIsValid(written) && has_subclass(written) && has_superclass(table->relid);
+}
+
+/* A query that is planned is a copy of its WITH query, so a target is one of the writers that we
+ * count. */
+static bool
+is_also_written(const PlannerInfo *root, const RelOptInfo *rel, const RemoteTable *table)
+{
+	const PlannerInfo *top = root;
+	int writers;
+	ListCell *cell;
+
+	while (top->parent_root)
+		top = top->parent_root;
+	writers = writes_table(top->parse, table);
+	foreach(cell, top->parse->cteList)
+		writers += writes_table((Query *) lfirst_node(CommonTableExpr, cell)->ctequery, table);
+	return writers > (int) bms_is_member((int) rel->relid, root->all_result_relids);
+}
+
 static void
 estimate_table(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {
@@ -75,6 +125,7 @@ estimate_table(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 	relation->table = remote_table(relid);
 	relation->ordering = relation->table->ordering;
 	relation->relids = rel->relids;
+	relation->is_also_written = is_also_written(root, rel, relation->table);
 	relation->is_complete = true;
 	if (rel->tuples >= 0)
 		relation->table->rows = -1;
@@ -136,7 +187,7 @@ searchable_clauses(PlannerInfo *root, RelOptInfo *rel, const RemoteRelation *rel
 
 		if (join_clause_is_movable_to(restriction, rel) &&
 			can_use_index(restriction, rel, relation->table->relid) &&
-			can_ship_restriction(restriction, rel))
+			can_ship_restriction(root, restriction, rel))
 			clauses = lappend(clauses, restriction);
 	}
 	return clauses;
@@ -147,23 +198,12 @@ searchable_clauses(PlannerInfo *root, RelOptInfo *rel, const RemoteRelation *rel
  * written may, since update.c knows a row that it has written by its ctid.
  */
 static bool
-may_repeat_scan(const PlannerInfo *root, const RelOptInfo *rel, const RemoteTable *table)
+may_repeat_scan(const PlannerInfo *root, const RelOptInfo *rel, const RemoteRelation *relation)
 {
-	const PlannerInfo *top = root;
-	const RangeTblEntry *written;
-
-	while (top->parent_root)
-		top = top->parent_root;
-	if (top->parse->hasModifyingCTE)
-		return false;
-	if (top->parse->resultRelation == 0)
-		return true;
-	if (root == top && (int) rel->relid == top->parse->resultRelation)
-		return !table->is_view;
-	written = rt_fetch(top->parse->resultRelation, top->parse->rtable);
-	if (is_remote_synonym(written->relid))
-		return !remote_tables_equal(table, remote_table(written->relid));
-	return !has_subclass(written->relid) || !has_superclass(table->relid);
+	if (bms_is_member((int) rel->relid, root->all_result_relids))
+		return !relation->is_also_written && !relation->table->is_view &&
+			   (int) rel->relid == root->parse->resultRelation;
+	return !relation->is_also_written;
 }
 
 static void
@@ -201,7 +241,7 @@ static void
 add_table_paths(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {
 	RemoteRelation *relation = rel->fdw_private;
-	List *sent = add_conditions(rel, rel->baserestrictinfo);
+	List *sent = add_conditions(root, rel, rel->baserestrictinfo);
 	double rows = clamp_row_est(
 		rel->tuples * clauselist_selectivity(root, sent, (int) rel->relid, JOIN_INNER, NULL));
 	ListCell *cell;
@@ -211,7 +251,7 @@ add_table_paths(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 		if (can_use_index(lfirst(cell), rel, relid))
 			relation->work = rows * cpu_tuple_cost;
 	add_scan_path(root, rel, rel->rows, rows, relation->work, rel->lateral_relids);
-	if (may_repeat_scan(root, rel, relation->table))
+	if (may_repeat_scan(root, rel, relation))
 		add_search_paths(root, rel, relation);
 }
 
@@ -251,10 +291,11 @@ add_join_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo 
 	relation = rel->fdw_private = palloc0(sizeof(RemoteRelation));
 	relation->ordering = Min(left->ordering, right->ordering);
 	relation->relids = bms_union(left->relids, right->relids);
+	relation->is_also_written = left->is_also_written || right->is_also_written;
 	relation->conditions = list_concat_copy(left->conditions, right->conditions);
 	relation->is_complete = true;
 	relation->work = left->work + right->work + rel->rows * cpu_operator_cost;
-	(void) add_conditions(rel, extra->restrictlist);
+	(void) add_conditions(root, rel, extra->restrictlist);
 	if (relation->is_complete)
 		add_path(rel, (Path *) create_foreign_join_path(
 						  root, rel, NULL, rel->rows, 0, ROUND_TRIP_COST,
@@ -296,16 +337,14 @@ grouping_outputs(const PlannerInfo *root, const PathTarget *target, const Remote
 }
 
 static void
-add_grouping_path(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *rel,
-				  void *extra)
+add_grouping_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *rel)
 {
 	RemoteRelation *relation;
 	double groups = 1;
 	Cost cost;
 
-	if (stage != UPPERREL_GROUP_AGG || rel->reloptkind != RELOPT_UPPER_REL || rel->fdw_private ||
-		root->parse->groupingSets || input->fdw_private == NULL ||
-		!((RemoteRelation *) input->fdw_private)->is_complete ||
+	if (rel->reloptkind != RELOPT_UPPER_REL || rel->fdw_private || root->parse->groupingSets ||
+		input->fdw_private == NULL || !((RemoteRelation *) input->fdw_private)->is_complete ||
 		!bms_is_empty(input->lateral_relids) || root->hasPseudoConstantQuals)
 		return;
 	relation = memcpy(palloc(sizeof(RemoteRelation)), input->fdw_private, sizeof(RemoteRelation));
@@ -324,11 +363,62 @@ add_grouping_path(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 													 NIL, NIL));
 }
 
+/* The one synonym of a query that only filters, sorts and limits it; else NULL. */
+static RelOptInfo *
+sole_limited_table(PlannerInfo *root)
+{
+	const Query *query = root->parse;
+	RelOptInfo *table;
+	int index;
+
+	if (query->commandType != CMD_SELECT || query->limitCount == NULL || query->hasAggs ||
+		query->groupClause || query->groupingSets || root->hasHavingQual || query->distinctClause ||
+		query->hasWindowFuncs || query->hasTargetSRFs || query->setOperations ||
+		root->hasPseudoConstantQuals || !bms_get_singleton_member(root->all_baserels, &index))
+		return NULL;
+	table = root->simple_rel_array[index];
+	return table->rtekind == RTE_RELATION && table->fdw_private && !IS_DUMMY_REL(table) &&
+				   ((RemoteRelation *) table->fdw_private)->is_complete
+			   ? table
+			   : NULL;
+}
+
+/* With ORDER BY and LIMIT, so that the remote side reads, and locks, no more than is wanted. */
+static void
+add_limited_path(PlannerInfo *root, RelOptInfo *rel, const FinalPathExtraData *extra)
+{
+	RelOptInfo *table = sole_limited_table(root);
+	const RemoteRelation *relation = table ? table->fdw_private : NULL;
+	Shipment trial;
+	double rows;
+
+	if (relation == NULL)
+		return;
+	trial = (Shipment){relation->ordering, relation->relids};
+	ship_order_and_limit(root, makeNode(Query), &trial);
+	rows = extra->count_est > 0 ? Min(table->rows, (double) extra->count_est) : table->rows;
+	if (!trial.refused)
+		add_path(rel, (Path *) create_foreign_upper_path(
+						  root, table, root->upper_targets[UPPERREL_FINAL], rows, 0,
+						  ROUND_TRIP_COST / 2, ROUND_TRIP_COST / 2 + rows * ROW_TRANSFER_COST,
+						  root->sort_pathkeys, NULL, NIL, list_make1(makeBoolean(true))));
+}
+
+static void
+add_upper_path(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *rel,
+			   void *extra)
+{
+	if (stage == UPPERREL_GROUP_AGG)
+		add_grouping_path(root, input, rel);
+	else if (stage == UPPERREL_FINAL)
+		add_limited_path(root, rel, extra);
+}
+
 void
 path_callbacks(FdwRoutine *routine)
 {
 	routine->GetForeignRelSize = estimate_table;
 	routine->GetForeignPaths = add_table_paths;
 	routine->GetForeignJoinPaths = add_join_path;
-	routine->GetForeignUpperPaths = add_grouping_path;
+	routine->GetForeignUpperPaths = add_upper_path;
 }

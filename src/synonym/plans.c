@@ -122,7 +122,31 @@ lock_rows(PlannerInfo *root, const RelOptInfo *rel, Query *query, RemoteStatemen
 		return;
 	query->rowMarks = list_make1(clause);
 	query->hasForUpdate = true;
-	statement->delivery = DELIVER_LOCKED;
+	statement->delivery = clause->waitPolicy == LockWaitSkip ? DELIVER_SPARINGLY : DELIVER_LOCKED;
+}
+
+/* Gives "query" those of the one that is being planned. */
+void
+ship_order_and_limit(PlannerInfo *root, Query *query, Shipment *shipment)
+{
+	const Query *original = root->parse;
+	ListCell *cell;
+
+	ship_sort_clauses(original->sortClause, root->processed_tlist, shipment);
+	foreach(cell, original->sortClause)
+	{
+		TargetEntry *key =
+			flatCopyTargetEntry(get_sortgroupclause_tle(lfirst(cell), root->processed_tlist));
+
+		shipment->refused |= contain_volatile_functions((Node *) key->expr);
+		key->expr = (Expr *) ship_expression((Node *) key->expr, shipment);
+		key->resjunk = true;
+		query->targetList = lappend(query->targetList, key);
+	}
+	query->sortClause = original->sortClause;
+	query->limitOffset = ship_expression(original->limitOffset, shipment);
+	query->limitCount = ship_expression(original->limitCount, shipment);
+	query->limitOption = original->limitOption;
 }
 
 static List *
@@ -138,7 +162,8 @@ finish_statement(Query *query, RemoteStatement *statement, Shipment *shipment)
 }
 
 static ForeignScan *
-plan_table_scan(PlannerInfo *root, RelOptInfo *rel, List *targets, const List *restrictions)
+plan_table_scan(PlannerInfo *root, RelOptInfo *rel, List *targets, const List *restrictions,
+				bool is_limited)
 {
 	const RemoteRelation *relation = rel->fdw_private;
 	Shipment shipment = {relation->ordering, relation->relids};
@@ -153,16 +178,19 @@ plan_table_scan(PlannerInfo *root, RelOptInfo *rel, List *targets, const List *r
 	foreach(cell, restrictions)
 	{
 		RestrictInfo *restriction = lfirst(cell);
-		List **side = can_ship_restriction(restriction, rel) ? &remote : &local;
+		List **side = can_ship_restriction(root, restriction, rel) ? &remote : &local;
 
 		if (!restriction->pseudoconstant)
 			*side = lappend(*side, restriction->clause);
 	}
-	pull_varattnos((Node *) list_make2(rel->reltarget->exprs, local), rel->relid, &needed);
+	pull_varattnos((Node *) list_make3(rel->reltarget->exprs, local, is_limited ? targets : NIL),
+				   rel->relid, &needed);
 	query = start_query(root, CMD_SELECT, remote, &shipment);
 	select_columns(query, &statement, relation->table, needed);
 	statement.columns = describe_columns(query->targetList, false);
 	lock_rows(root, rel, query, &statement);
+	if (is_limited)
+		ship_order_and_limit(root, query, &shipment);
 	private = finish_statement(query, &statement, &shipment);
 	return make_foreignscan(targets, local, rel->relid, shipment.values, private, NIL, remote,
 							NULL);
@@ -199,8 +227,9 @@ static ForeignScan *
 plan_scan(PlannerInfo *root, RelOptInfo *rel, Oid relid, ForeignPath *path, List *targets,
 		  List *restrictions, Plan *outer)
 {
-	return IS_SIMPLE_REL(rel) ? plan_table_scan(root, rel, targets, restrictions)
-							  : plan_query(root, rel, targets);
+	return IS_SIMPLE_REL(rel)
+			   ? plan_table_scan(root, rel, targets, restrictions, path->fdw_private != NIL)
+			   : plan_query(root, rel, targets);
 }
 
 /* The scan of this table, if nothing else decides which of its rows are written. */

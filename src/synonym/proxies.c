@@ -8,13 +8,13 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
-#include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -100,7 +100,10 @@ proxies_create(const List *references, bool temporary)
 
 		if (reference->link == NULL)
 			continue;
-		PreventCommandIfReadOnly("a statement with table@link");
+		if (XactReadOnly)
+			ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+					errmsg("cannot run a statement with table@link in a read-only transaction"),
+					errhint("Use a synonym, or repl.query()."));
 		target = psprintf("%s@%s", range_var_sql(reference->table), reference->link);
 		if (string_position(targets, target) < 0)
 		{

@@ -23,7 +23,8 @@
  */
 #define PARAMETERS_SQL                                                                             \
 	"SELECT p.oid, n.nspname, COALESCE(pg_catalog.to_jsonb(p) ->> 'prokind', 'f'), p.proretset,"   \
-	" p.pronargdefaults, a.mode, a.name, t.*"                                                      \
+	" p.pronargdefaults, a.mode, a.name,"                                                          \
+	" pg_catalog.pg_get_function_arg_default(p.oid, a.i::int) ~ '^NULL::', t.*"                    \
 	" FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace"          \
 	" JOIN pg_catalog.pg_type r ON r.oid = p.prorettype"                                           \
 	" LEFT JOIN LATERAL ("                                                                         \
@@ -48,6 +49,7 @@ enum
 	FIELD_DEFAULTS,
 	FIELD_MODE,
 	FIELD_NAME,
+	FIELD_DEFAULTS_TO_NULL,
 	FIELD_TYPE
 };
 
@@ -56,6 +58,7 @@ typedef struct Parameter
 	char mode;
 	const char *name; /* quoted, or empty */
 	const char *type;
+	bool defaults_to_null;
 } Parameter;
 
 typedef struct Routine
@@ -103,8 +106,10 @@ add_parameter(Routine *routine, char *const *fields)
 	Oid type;
 	int32 typmod;
 
-	*parameter = (Parameter){fields[FIELD_MODE][0], name ? quote_identifier(name) : "",
-							 local_type_sql(name ? name : routine->name, &fields[FIELD_TYPE])};
+	*parameter =
+		(Parameter){fields[FIELD_MODE][0], name ? quote_identifier(name) : "",
+					local_type_sql(name ? name : routine->name, &fields[FIELD_TYPE]),
+					fields[FIELD_DEFAULTS_TO_NULL] && fields[FIELD_DEFAULTS_TO_NULL][0] == 't'};
 	parseTypeString(parameter->type, &type, &typmod, NULL);
 	routine->can_cross &= get_typtype(type) != TYPTYPE_PSEUDO;
 	routine->parameters = lappend(routine->parameters, parameter);
@@ -207,18 +212,47 @@ typedef struct Call
 } Call;
 
 static void
-pass_input(Call *call, const Routine *routine, const Parameter *parameter)
+pass_input(Call *call, const Routine *routine, const Parameter *parameter, bool has_default)
 {
 	const char *variadic = parameter->mode == PROARGMODE_VARIADIC ? "VARIADIC" : "";
 
 	call->inputs++;
 	append_item(&call->declared,
-				psprintf("%s %s %s",
+				psprintf("%s %s %s %s",
 						 routine->is_procedure && is_output(parameter) ? "INOUT" : variadic,
-						 parameter->name, parameter->type));
+						 parameter->name, parameter->type, has_default ? "DEFAULT NULL" : ""));
 	append_item(&call->types, parameter->type);
 	append_item(&call->remote, psprintf("%s $%d::%s", variadic, call->inputs, parameter->type));
 	appendStringInfo(&call->passed, ", $%d", call->inputs);
+}
+
+static List *
+inputs_of(const Routine *routine)
+{
+	List *inputs = NIL;
+	ListCell *cell;
+
+	foreach(cell, routine->parameters)
+		if (is_input(lfirst(cell)))
+			inputs = lappend(inputs, lfirst(cell));
+	return inputs;
+}
+
+/* A procedure's overload cannot leave out such a parameter, since callers name its outputs too. */
+static bool
+is_procedure_output(const Routine *routine, int input)
+{
+	return routine->is_procedure && is_output(list_nth(inputs_of(routine), input));
+}
+
+/* Of its first so many inputs, how many a caller must give. */
+static int
+count_required(const Routine *routine, int inputs)
+{
+	while (inputs > 0 && is_procedure_output(routine, inputs - 1) &&
+		   ((Parameter *) list_nth(inputs_of(routine), inputs - 1))->defaults_to_null)
+		inputs--;
+	return inputs;
 }
 
 /* With its first so many inputs. */
@@ -227,6 +261,7 @@ describe_call(const Routine *routine, int inputs)
 {
 	Call call = {*makeStringInfo(), *makeStringInfo(), *makeStringInfo(), *makeStringInfo(),
 				 *makeStringInfo()};
+	int required = count_required(routine, inputs);
 	ListCell *cell;
 
 	foreach(cell, routine->parameters)
@@ -235,7 +270,7 @@ describe_call(const Routine *routine, int inputs)
 		bool is_passed = is_input(parameter) && call.inputs < inputs;
 
 		if (is_passed)
-			pass_input(&call, routine, parameter);
+			pass_input(&call, routine, parameter, call.inputs >= required);
 		if (!is_output(parameter))
 			continue;
 		if (!routine->is_procedure || !is_passed)
@@ -278,15 +313,17 @@ define_remote(Family *family, const Link *link, const Routine *routine, int inpu
 		   psprintf("%s@%s", routine->name, link_name));
 }
 
-static int
-count_inputs(const Routine *routine)
+static bool
+can_omit(const Routine *routine, int omitted)
 {
-	int inputs = 0;
-	ListCell *cell;
+	int inputs = list_length(inputs_of(routine));
 
-	foreach(cell, routine->parameters)
-		inputs += is_input(lfirst(cell));
-	return inputs;
+	if (omitted > Min(routine->defaults, inputs))
+		return false;
+	for (int i = inputs - omitted; i < inputs; i++)
+		if (is_procedure_output(routine, i))
+			return false;
+	return true;
 }
 
 /* Defaults are the remote side's to fill in.  Returns whether the target exists. */
@@ -301,8 +338,8 @@ define_all_remote(Family *family, Link *link, const RangeVar *target)
 		{
 			const Routine *routine = lfirst(cell);
 
-			if (routine->can_cross && omitted <= routine->defaults)
-				define_remote(family, link, routine, count_inputs(routine) - omitted);
+			if (routine->can_cross && can_omit(routine, omitted))
+				define_remote(family, link, routine, list_length(inputs_of(routine)) - omitted);
 		}
 	return routines != NIL;
 }

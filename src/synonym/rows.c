@@ -31,7 +31,8 @@
 #define MOST_BATCH_BYTES (4 * 1024 * 1024)
 #define BYTES_A_MICROSECOND 64
 
-#define REFRESH_HINT "If the remote table has changed, run repl.refresh_synonym()."
+#define REFRESH_HINT                                                                               \
+	"If the remote table has changed, run repl.refresh_synonym(), or give a view over table@link its query again."
 
 struct RemoteRows
 {
@@ -282,7 +283,7 @@ remote_rows_open(RemoteRows *rows, const char *sql, int flags)
 		start_store(rows);
 	snprintf(name, sizeof(name), "repl_" UINT64_FORMAT, ++cursors);
 	declare = psprintf("DECLARE %s BINARY NO SCROLL CURSOR FOR %s", name, sql);
-	rows->asked = FIRST_BATCH_ROWS;
+	rows->asked = flags & ROWS_FEW ? 1 : FIRST_BATCH_ROWS;
 	rows->position = 0;
 	rows->is_ahead = false;
 	begin_hints(hints);

@@ -22,6 +22,7 @@ typedef struct RemoteRows RemoteRows;
 /* For remote_rows_open. */
 #define ROWS_KEEP 0x01 /* so that they can be read again */
 #define ROWS_READ_AHEAD 0x02
+#define ROWS_FEW 0x08	/* the first batch is one row */
 #define ROWS_LATER 0x04 /* none are fetched yet */
 
 extern ResultBox *result_box_create(Link *link);

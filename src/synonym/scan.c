@@ -54,6 +54,12 @@ remote_statement_from(const List *list)
 							 linitial_oid(llast(list))};
 }
 
+static bool
+locks_rows(Delivery delivery)
+{
+	return delivery == DELIVER_LOCKED || delivery == DELIVER_SPARINGLY;
+}
+
 static char *
 present_sql(const RemoteScan *scan)
 {
@@ -99,7 +105,8 @@ start(RemoteScan *scan, bool early)
 	else
 		remote_rows_open(scan->rows, sql,
 						 (scan->keeps_rows || is_repeated ? ROWS_KEEP : 0) |
-							 (delivery == DELIVER_LOCKED ? 0 : ROWS_READ_AHEAD) |
+							 (locks_rows(delivery) ? 0 : ROWS_READ_AHEAD) |
+							 (delivery == DELIVER_SPARINGLY ? ROWS_FEW : 0) |
 							 (early ? ROWS_LATER : 0));
 	if (scan->statement.hides_writes)
 		link_note_write(scan->link);
@@ -111,16 +118,14 @@ start(RemoteScan *scan, bool early)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The result of an initial plan that needs nothing from outside can be had at any time. */
+/* The statement's own initial plans can run at any time, unless one may be what is writing. */
 static bool
 is_always_available(int parameter, const EState *estate)
 {
-	const SubPlanState *pending = estate->es_param_exec_vals[parameter].execPlan;
 	ListCell *cell;
 
-	if (pending && pending->subplan->parParam == NIL &&
-		bms_is_empty(pending->planstate->plan->extParam))
-		return true;
+	if (estate->es_plannedstmt->hasModifyingCTE && estate->es_param_exec_vals[parameter].execPlan)
+		return false;
 	foreach(cell, estate->es_plannedstmt->planTree->initPlan)
 		if (list_member_int(lfirst_node(SubPlan, cell)->setParam, parameter))
 			return true;
@@ -180,7 +185,7 @@ is_declaring_cursor(const EState *estate)
 static LinkPurpose
 purpose_of(const RemoteStatement *statement)
 {
-	return statement->writes || statement->reads_view || statement->delivery == DELIVER_LOCKED
+	return statement->writes || statement->reads_view || locks_rows(statement->delivery)
 			   ? FOR_USER
 			   : FOR_READING;
 }

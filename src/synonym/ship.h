@@ -31,6 +31,7 @@ typedef List SqlTemplate;
 /* expressions.c */
 extern Node *ship_expression(Node *node, void *shipment);
 extern Node *ship_assigned_value(Node *expression, Shipment *shipment);
+extern Node *ship_sole_value(Node *expression, Shipment *shipment);
 extern void ship_sort_clauses(const List *clauses, List *targets, Shipment *shipment);
 extern bool needs_no_row(Node *expression, const Shipment *shipment);
 

@@ -68,7 +68,7 @@ ship_entry(RangeTblEntry *entry, Shipment *shipment)
 }
 
 static List *
-ship_assignments(const List *targets, Shipment *shipment)
+ship_assignments(const List *targets, Node *(*ship)(Node *, Shipment *), Shipment *shipment)
 {
 	List *shipped = NIL;
 	ListCell *cell;
@@ -77,7 +77,7 @@ ship_assignments(const List *targets, Shipment *shipment)
 	{
 		TargetEntry *target = flatCopyTargetEntry(lfirst(cell));
 
-		target->expr = (Expr *) ship_assigned_value((Node *) target->expr, shipment);
+		target->expr = (Expr *) ship((Node *) target->expr, shipment);
 		shipment->refused |= target->resjunk;
 		shipped = lappend(shipped, target);
 	}
@@ -140,7 +140,7 @@ ship_insert_source(RangeTblEntry *source, int index, List *targets, Shipment *sh
 	select = ship_query(select, shipment);
 	targets = copyObject(targets);
 	ChangeVarNodes((Node *) targets, index, 1, 0);
-	select->targetList = ship_assignments(targets, shipment);
+	select->targetList = ship_assignments(targets, ship_assigned_value, shipment);
 	foreach(cell, select->targetList)
 		lfirst_node(TargetEntry, cell)->resno = (AttrNumber) (foreach_current_index(cell) + 1);
 	return select;
@@ -162,7 +162,7 @@ ship_insert(Query *shipped, const Query *query, Shipment *shipment)
 
 	if (source == NULL)
 	{
-		shipped->targetList = ship_assignments(targets, shipment);
+		shipped->targetList = ship_assignments(targets, ship_sole_value, shipment);
 		return;
 	}
 	shipment->refused |= targets == NIL;
@@ -193,7 +193,7 @@ ship_on_conflict(const OnConflictExpr *original, Query *shipped, Shipment *shipm
 		element->expr = ship_expression(element->expr, shipment);
 	}
 	clause->arbiterWhere = ship_expression(clause->arbiterWhere, shipment);
-	clause->onConflictSet = ship_assignments(clause->onConflictSet, shipment);
+	clause->onConflictSet = ship_assignments(clause->onConflictSet, ship_assigned_value, shipment);
 	clause->onConflictWhere = ship_expression(clause->onConflictWhere, shipment);
 	if (clause->exclRelIndex > 0)
 		rt_fetch(clause->exclRelIndex, shipped->rtable)->alias = makeAlias("excluded", NIL);
@@ -241,7 +241,7 @@ ship_query(Query *query, Shipment *shipment)
 	if (query->commandType == CMD_INSERT)
 		ship_insert(shipped, query, shipment);
 	else
-		shipped->targetList = ship_assignments(query->targetList, shipment);
+		shipped->targetList = ship_assignments(query->targetList, ship_assigned_value, shipment);
 	if (query->onConflict)
 		shipped->onConflict = ship_on_conflict(query->onConflict, shipped, shipment);
 	return shipped;

@@ -253,7 +253,12 @@ updater_write(Updater *updater, bool deleting, TupleTableSlot *row, TupleTableSl
 		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 				errmsg("cannot tell equal rows of remote view %s apart", remote_table_name(table)),
 				errhint("Include a key in the view, or write a statement that can be sent whole."));
-	if (count == 0 && table->is_view)
+
+	/* If it is still there, a remote trigger has declined to write it. */
+	if (count == 0 && table->is_view &&
+		remote_command(
+			updater->modification->link,
+			psprintf("SELECT FROM %s WHERE %s LIMIT 1", remote_table_name(table), where.data)) == 0)
 		ereport(
 			ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 			errmsg("cannot find a row of remote view %s again by its values",

@@ -17,6 +17,7 @@
 #include "utils/rel.h"
 
 #include "base/compat.h"
+#include "base/names.h"
 #include "synonym/synonym.h"
 #include "synonym/wrapper.h"
 
@@ -38,6 +39,7 @@ typedef struct Survey
 	Ordering ordering;
 	Oid present_role; /* who all tables are read as, if the plan is run now */
 	bool has_locks;
+	bool skips_locked;
 	bool aggregates;
 } Survey;
 
@@ -110,6 +112,8 @@ needs_this_site(Node *node, void *argument)
 		return true;
 	survey->whole.queries = lappend(survey->whole.queries, query);
 	survey->has_locks |= query->rowMarks != NIL;
+	foreach(cell, query->rowMarks)
+		survey->skips_locked |= lfirst_node(RowMarkClause, cell)->waitPolicy == LockWaitSkip;
 	survey->aggregates |= query->hasAggs;
 	return query_tree_walker(query, needs_this_site, survey, QTW_IGNORE_JOINALIASES);
 }
@@ -123,7 +127,7 @@ choose_delivery(const Query *query, const Survey *survey)
 	if (query->hasModifyingCTE)
 		return DELIVER_AT_ONCE;
 	if (survey->has_locks)
-		return DELIVER_LOCKED;
+		return survey->skips_locked ? DELIVER_SPARINGLY : DELIVER_LOCKED;
 	return query->hasAggs || query->groupClause || (survey->aggregates && query->limitCount)
 			   ? DELIVER_AT_ONCE
 			   : DELIVER_BY_CURSOR;
@@ -266,6 +270,24 @@ make_scan(const Query *query, const WholeStatement *whole, PlannedStmt *planned)
 	return (Plan *) scan;
 }
 
+/* The planner would look for the unique index here. */
+static void
+refuse_upsert(const Query *query)
+{
+	Oid relid = query->onConflict && query->onConflict->arbiterElems
+					? rt_fetch(query->resultRelation, query->rtable)->relid
+					: InvalidOid;
+
+	if (OidIsValid(relid) && is_remote_synonym(relid))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("ON CONFLICT with a target on synonym %s needs a statement that is sent whole",
+				   relation_sql_name(relid)),
+			errdetail("This one uses a table or function that is not on the link, or the synonym "
+					  "is a partition or has a trigger."),
+			errhint("Give the rows as VALUES, or leave out the target of DO NOTHING."));
+}
+
 static PlannedStmt *
 plan_statement(Query *query, const char *text, int options, ParamListInfo parameters)
 {
@@ -273,7 +295,10 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo parame
 	PlannedStmt *planned;
 
 	if ((options & CURSOR_OPT_SCROLL) || !ship_whole(query, &whole))
+	{
+		refuse_upsert(query);
 		return (next_hook ? next_hook : standard_planner)(query, text, options, parameters);
+	}
 	planned = plan_values(&whole, text, parameters);
 	planned->planTree = make_scan(query, &whole, planned);
 	planned->commandType = query->commandType;

@@ -13,7 +13,8 @@
 typedef enum Delivery
 {
 	DELIVER_BY_CURSOR,
-	DELIVER_LOCKED, /* the same, but no further ahead than needed */
+	DELIVER_LOCKED,	   /* the same, but no further ahead than needed */
+	DELIVER_SPARINGLY, /* the same, starting with one row, since others skip what we lock */
 	DELIVER_AT_ONCE,
 	DELIVER_NOTHING
 } Delivery;
@@ -48,13 +49,15 @@ typedef struct RemoteRelation
 	RemoteTable *table; /* if it is one */
 	Ordering ordering;
 	Bitmapset *relids;
-	List *conditions; /* that are sent: bare expressions */
-	bool is_complete; /* there are no others */
-	Cost work;		  /* of the remote side */
-	List *outputs;	  /* of a grouping: TargetEntry */
+	List *conditions;	  /* that are sent: bare expressions */
+	bool is_complete;	  /* there are no others */
+	bool is_also_written; /* by the statement, other than through this scan */
+	Cost work;			  /* of the remote side */
+	List *outputs;		  /* of a grouping: TargetEntry */
 } RemoteRelation;
 
-extern bool can_ship_restriction(RestrictInfo *restriction, RelOptInfo *rel);
+extern bool can_ship_restriction(PlannerInfo *root, RestrictInfo *restriction, RelOptInfo *rel);
+extern void ship_order_and_limit(PlannerInfo *root, Query *query, Shipment *shipment);
 extern void path_callbacks(FdwRoutine *routine);
 extern void plan_callbacks(FdwRoutine *routine);
 
