@@ -18,13 +18,15 @@
 #include "utils/timestamp.h"
 
 #include "base/catalog.h"
-#include "base/compat.h"
 #include "job/queue.h"
 #include "job/run.h"
 #include "link/recovery.h"
 
 /* One partner, or whoever holds a lock, must not keep the others in doubt. */
 #define STEP_MILLISECONDS 30000
+
+/* Advisory locks outlast an error and go with the process.  SQL and jobs use other spaces. */
+#define SETTLER_LOCK_SPACE 29790
 
 PGDLLEXPORT void repl_settler_main(Datum database);
 
@@ -112,7 +114,7 @@ settler_lock(bool working)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, InvalidOid, QUEUE_RECOVERY, working);
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0, working, SETTLER_LOCK_SPACE);
 	return tag;
 }
 
@@ -142,8 +144,7 @@ repl_settler_main(Datum database)
 		MemoryContextSwitchTo(context);
 		MemoryContextReset(context);
 		due = settler_work();
-		if (LockHeldByMe(&working, ExclusiveLock, false))
-			(void) LockRelease(&working, ExclusiveLock, true);
+		(void) LockRelease(&working, ExclusiveLock, true);
 	}
 }
 
