@@ -6,7 +6,6 @@
 
 #include "commands/trigger.h"
 #include "executor/spi.h"
-#include "job/job.h"
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
 #include "storage/shmem.h"
@@ -18,6 +17,7 @@
 #include "utils/wait_event.h"
 
 #include "base/catalog.h"
+#include "job/job.h"
 #include "job/queue.h"
 
 /* How overdue a queue without a worker must be for repl.health to tell. */

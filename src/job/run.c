@@ -7,15 +7,15 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "storage/ipc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
+#include "utils/portal.h"
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
 #include "job/run.h"
-#include "storage/ipc.h"
-#include "utils/portal.h"
 
 JobOwnerFinder job_owner_finder = NULL;
 

@@ -12,17 +12,16 @@
 #include "miscadmin.h"
 #include "parser/analyze.h"
 #include "storage/lock.h"
+#include "storage/proc.h"
 #include "tcop/pquery.h"
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
-
-#include "job/job.h"
-#include "storage/proc.h"
 #include "utils/timeout.h"
 
 #include "base/compat.h"
+#include "job/job.h"
 #include "link/reference.h"
 
 /* A list of RawStmt.  Fails on what no job can run. */

@@ -15,13 +15,13 @@
 #include "storage/ipc.h"
 #include "tcop/tcopprot.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "job/queue.h"
 #include "job/run.h"
-#include "utils/snapmgr.h"
 
 /* How long an idle worker stays for the next job. */
 #define LINGER (3 * USECS_PER_SEC)

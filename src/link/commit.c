@@ -245,8 +245,7 @@ refuse_writers(const List *links)
 				errhint("Use the link in a transaction of its own."));
 }
 
-/* What cannot be undone comes last.  A site that seems only to have read may have passed writes on.
- */
+/* What cannot be undone comes last.  A seeming reader may have passed writes on. */
 void
 links_before_commit(void)
 {

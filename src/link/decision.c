@@ -130,8 +130,7 @@ make_gid(TimestampTz partner_since, const char *site)
 		psprintf("%s%016llx:%s", gid_prefix(partner_since), (unsigned long long) random, site));
 }
 
-/* A standby that takes over must have it too.  The server's wait swallows a cancel, with a warning.
- */
+/* A standby that takes over must have it too.  The server's wait swallows a cancel. */
 static void
 make_durable(XLogRecPtr end)
 {

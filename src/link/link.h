@@ -3,7 +3,7 @@
  *		A session's connection for one link and one local role.
  *
  * connection.c owns the connections, exchange.c talks over them, transaction.c
- * ties the remote transaction to ours, and commit.c ends it.  Every wait can be
+ * starts the remote transaction, and ending.c and commit.c end it.  Every wait can be
  * interrupted, and transaction abort cleans up after any error.
  */
 #ifndef REPL_LINK_H
@@ -150,8 +150,10 @@ extern void link_close_cursor(Link *link, const char *name);
 extern void link_check_global_name(Link *link);
 extern bool link_borrow_snapshot(Link *link, bool required);
 extern void link_return_snapshot(Link *link);
-extern void link_after_commit(Link *link, const char *sql);
 extern void link_require_transaction(const Link *link);
+
+/* ending.c */
+extern void link_after_commit(Link *link, const char *sql);
 extern void links_at_xact(XactEvent event);
 extern void links_at_subxact(SubXactEvent event);
 

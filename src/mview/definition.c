@@ -12,7 +12,6 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "commands/view.h"
-#include "mview/parts.h"
 #include "nodes/makefuncs.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
@@ -24,6 +23,7 @@
 #include "base/names.h"
 #include "link/reference.h"
 #include "mview/definition.h"
+#include "mview/parts.h"
 #include "mview/table.h"
 #include "synonym/synonym.h"
 

@@ -157,7 +157,7 @@ void
 place_remote_tables(Mview *mview)
 {
 	Query *query = definition_local_query(mview);
-	Oid server;
+	Oid server = InvalidOid;
 
 	if (names_only_foreign_tables(query) && columns_can_cross(query))
 		mview->remote_query =

@@ -303,8 +303,7 @@ add_join_path(PlannerInfo *root, RelOptInfo *rel, RelOptInfo *outer, RelOptInfo 
 						  NULL, NULL, NIL, NIL));
 }
 
-/* The keys and the aggregates, from which the rest is computed here.  NIL if they cannot be sent.
- */
+/* The keys and aggregates, from which the rest is computed here.  NIL if they cannot be sent. */
 static List *
 grouping_outputs(const PlannerInfo *root, const PathTarget *target, const RemoteRelation *relation)
 {

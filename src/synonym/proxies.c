@@ -97,6 +97,7 @@ proxies_create(const List *references, bool temporary)
 	{
 		const TableReference *reference = lfirst(cell);
 		char *target;
+		int position;
 
 		if (reference->link == NULL)
 			continue;
@@ -105,12 +106,15 @@ proxies_create(const List *references, bool temporary)
 					errmsg("cannot run a statement with table@link in a read-only transaction"),
 					errhint("Use a synonym, or repl.query()."));
 		target = psprintf("%s@%s", range_var_sql(reference->table), reference->link);
-		if (string_position(targets, target) < 0)
+		position = string_position(targets, target);
+		if (position >= 0 && proxies != NIL)
+			redirect(reference, list_nth_oid(proxies, position));
+		else
 		{
 			targets = lappend(targets, target);
 			proxies = lappend_oid(proxies, create_proxy(reference, temporary));
+			redirect(reference, llast_oid(proxies));
 		}
-		redirect(reference, list_nth_oid(proxies, string_position(targets, target)));
 	}
 	if (proxies)
 		stake_end_exemption(exemption);

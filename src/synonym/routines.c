@@ -172,8 +172,7 @@ replace_routine(void *command)
 	run_command("CREATE OR REPLACE %s", (char *) command);
 }
 
-/* Of several with the same input types, the first counts.  One whose result changes is made anew.
- */
+/* Of several with the same inputs, the first counts.  One whose result changes is made anew. */
 static void
 define(Family *family, const char *types, Definition definition, const char *target)
 {

@@ -28,11 +28,15 @@ typedef struct Shipment
 /* SQL with gaps: a String for text, and an Integer for the value with that index. */
 typedef List SqlTemplate;
 
+/* safety.c */
+extern bool type_is_portable(Oid type);
+extern bool operation_is_safe(Node *node, Shipment *shipment);
+extern void ship_sort_clauses(const List *clauses, List *targets, Shipment *shipment);
+
 /* expressions.c */
-extern Node *ship_expression(Node *node, void *shipment);
+extern Node *ship_expression(Node *node, void *argument);
 extern Node *ship_assigned_value(Node *expression, Shipment *shipment);
 extern Node *ship_sole_value(Node *expression, Shipment *shipment);
-extern void ship_sort_clauses(const List *clauses, List *targets, Shipment *shipment);
 extern bool needs_no_row(Node *expression, const Shipment *shipment);
 
 /* statements.c */
