@@ -104,5 +104,19 @@ subtest 'synonyms, in transaction mode' => sub {
     $_->sql('COMMIT') for $branch, $rival;
 };
 
+subtest 'two-phase commit, with a rival queued for the only connection' => sub {
+    $branch->sql(sprintf q{SELECT repl.create_link('single', %s)}, $bouncer->address('single'));
+    my $increment = remotely('single', 'UPDATE u SET n = n + 1 WHERE id = 101');
+    my $rival     = $branch->another;
+
+    $branch->sql("BEGIN; INSERT INTO done VALUES (0); $increment");
+    $rival->start($increment);
+    $branch->another->backends(q{wait_event_type = 'Extension' AND query LIKE '%single%'},
+        1, 'the rival waits');
+    $branch->sql('COMMIT');
+    is(($rival->finish)[1], '', '... and does not get in between the phases');
+    $hq->gives('SELECT n FROM u WHERE id = 101', 2, 'both have written');
+};
+
 undef $bouncer;
 done_testing();

@@ -186,6 +186,16 @@ subtest 'without shared_preload_libraries' => sub {
     $lonely->reconnect;
 };
 
+subtest 'an outage just after a clean commit' => sub {
+    my ($here, $there, $relay) = pair($main, 'clean');
+    $here->sql(write_both(1));
+    $relay->outage;
+    sleep 5;    # the worker comes to forget the decision, and finds the site gone
+    $here->gives($DOUBTS, 0, 'is no cause for doubt');
+    $relay->release;
+    agree($here, $there, 1, 'nothing was left prepared');
+};
+
 subtest 'copies' => sub {
     my ($here, $there, $relay) = pair($main, 'original');
     $here->sql(write_both(1));

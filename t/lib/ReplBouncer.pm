@@ -32,6 +32,7 @@ sub new ($class, $session, $user = 'peer') {
 [databases]
 session = $target pool_mode=session
 transaction = $target pool_mode=transaction
+single = $target pool_mode=transaction pool_size=1
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = $port
@@ -53,7 +54,7 @@ INI
     return $self;
 }
 
-# As an SQL literal.  The mode is 'session' or 'transaction'.
+# As an SQL literal.  The mode is 'session', 'transaction', or 'single' for that with one connection.
 sub address ($self, $mode) {
     return literal(
         "host=127.0.0.1 port=$self->{port} dbname=$mode user=$self->{user} password=$PASSWORD");
