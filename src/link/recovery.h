@@ -19,8 +19,8 @@ typedef struct Partner
 
 /*
  * Has a worker visit this database's partners by then; the present time says that a link was lost.
- *  DT_NOEND, which a new connection gives,
- * only starts one where nothing else would.  Otherwise it raises no error.
+ * DT_NOEND, which a new connection gives, only starts one where nothing else would.  Otherwise it
+ * raises no error.
  */
 extern void (*request_recovery)(TimestampTz due);
 

@@ -40,7 +40,7 @@ remote_statement_list(const RemoteStatement *statement)
 					  list_make1_oid(statement->role));
 }
 
-RemoteStatement
+static RemoteStatement
 remote_statement_from(const List *list)
 {
 	return (RemoteStatement){linitial(list),

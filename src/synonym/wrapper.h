@@ -38,7 +38,6 @@ typedef struct RemoteStatement
 
 /* scan.c */
 extern List *remote_statement_list(const RemoteStatement *statement);
-extern RemoteStatement remote_statement_from(const List *list);
 extern void scans_start_before_write(const EState *estate, const Link *link);
 extern void explain_remote(struct ExplainState *explain, Oid server, const char *sql);
 extern void scan_callbacks(FdwRoutine *routine);
