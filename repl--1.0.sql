@@ -447,9 +447,14 @@ CREATE TABLE repl.feed_data (
     channel text NOT NULL,
     progress bytea NOT NULL,
     incarnations text[] NOT NULL,
+    site text,                      -- that the link led to, if the queue is that of updatable views
     PRIMARY KEY (log, destination)
 );
 CREATE INDEX ON repl.feed_data (destination);
+
+-- A site may have more of such a queue than it has confirmed.  See restart.c.
+CREATE TABLE repl.attempt_data (log int NOT NULL, site text NOT NULL);
+ALTER TABLE repl.attempt_data REPLICA IDENTITY FULL;
 
 CREATE TABLE repl.destination_data (
     link text PRIMARY KEY,
@@ -501,6 +506,10 @@ CREATE TABLE repl.error_piece_data (
 );
 ALTER TABLE repl.error_piece_data ALTER data SET STORAGE EXTERNAL;
 
+-- The updatable views whose edits a parked transaction holds.
+CREATE TABLE repl.error_view_data (view uuid, error bigint, PRIMARY KEY (view, error));
+CREATE INDEX ON repl.error_view_data (error);
+
 -- The conflicts that one batch has resolved.
 CREATE TABLE repl.conflict_data (
     resolved timestamptz NOT NULL,
@@ -525,6 +534,8 @@ CREATE FUNCTION repl.schedule_push(destination text, schedule text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_schedule_push';
 CREATE FUNCTION repl.set_push_enabled(destination text, enabled bool) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_set_push_enabled';
+CREATE FUNCTION repl.restart_push(destination text, discard bool = false) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_restart_push';
 CREATE FUNCTION repl.scheduled_push(job bigint) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_scheduled_push';
 CREATE FUNCTION repl.purge() RETURNS void
@@ -601,11 +612,44 @@ CREATE TABLE repl.mview_data (
     last_method text,
     complete_seconds float8,        -- that the last complete refresh took
     has_parts bool NOT NULL DEFAULT false,
-    part_of int                     -- see parts.c
+    part_of int,                    -- see parts.c
+    updatable bool NOT NULL DEFAULT false,
+    binding text[]                  -- see binding.h
 );
 CREATE INDEX ON repl.mview_data (part_of) WHERE part_of IS NOT NULL;
 CREATE INDEX ON repl.mview_data (refresh_group);
 CREATE INDEX ON repl.mview_data (job);
+
+-- See Updatable.  Purging reads this by column number, as it does feed_data.
+CREATE TABLE repl.updatable_data (
+    log int,
+    mview int UNIQUE,
+    history bigint NOT NULL,        -- these five are a position, as in position_data
+    next_xid xid8 NOT NULL,
+    running xid8[] NOT NULL,
+    own_xid xid8 NOT NULL,
+    own_parts int NOT NULL,
+    id uuid NOT NULL UNIQUE,
+    master jsonb NOT NULL,          -- its table, as editable.c describes it
+    key_fields int[] NOT NULL,      -- of table_columns, from 0
+    contested bytea,                -- keys whose rows were being edited as they were to be refreshed
+    refused bigint NOT NULL DEFAULT 0,
+    last_refusal bigint NOT NULL DEFAULT 0,
+    last_error text,
+    PRIMARY KEY (log, mview)
+);
+
+-- Other sites' views that are updatable or come from a template.
+CREATE TABLE repl.branch_data (
+    reader text,
+    owner regrole,
+    site text NOT NULL,
+    member int NOT NULL,            -- that takes its edits, or 0
+    template text,
+    last_sync timestamptz NOT NULL,
+    PRIMARY KEY (reader, owner)
+) WITH (fillfactor = 70);
+CREATE INDEX ON repl.branch_data (member);
 
 -- A ring of each view's latest refreshes.
 CREATE TABLE repl.refresh_data (
@@ -641,7 +685,7 @@ CREATE FUNCTION repl.drop_mview(name text, preserve_table bool = false) RETURNS 
 CREATE FUNCTION repl.refresh(
     mviews text = NULL, method text = NULL, atomic bool = true, nested bool = false)
     RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
-                   deleted bigint, duration interval, reason text)
+                   deleted bigint, duration interval, reason text, refused bigint)
     ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh';
 CREATE FUNCTION repl.explain_mview(mview_or_query text)
     RETURNS TABLE (capability text, possible bool, detail text)
@@ -656,7 +700,7 @@ CREATE FUNCTION repl.staleness(mview regclass) RETURNS text
 CREATE FUNCTION repl.refresh_dependent(
     tables text, method text = NULL, atomic bool = true, nested bool = false)
     RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
-                   deleted bigint, duration interval, reason text)
+                   deleted bigint, duration interval, reason text, refused bigint)
     ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh_dependent';
 CREATE FUNCTION repl.create_refresh_group(
     name text, mviews text = NULL, schedule text = NULL) RETURNS void
@@ -671,7 +715,7 @@ CREATE FUNCTION repl.drop_refresh_group(name text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_refresh_group';
 CREATE FUNCTION repl.refresh_group(name text, method text = NULL)
     RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
-                   deleted bigint, duration interval, reason text)
+                   deleted bigint, duration interval, reason text, refused bigint)
     ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh_group';
 CREATE FUNCTION repl.scheduled_refresh(job bigint) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'repl_scheduled_refresh';
@@ -689,7 +733,7 @@ CREATE FUNCTION repl.drop_mview(name regclass, preserve_table bool = false) RETU
 CREATE FUNCTION repl.refresh(
     mviews regclass, method text = NULL, atomic bool = true, nested bool = false)
     RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
-                   deleted bigint, duration interval, reason text)
+                   deleted bigint, duration interval, reason text, refused bigint)
     ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh';
 CREATE FUNCTION repl.explain_mview(mview_or_query regclass)
     RETURNS TABLE (capability text, possible bool, detail text)
@@ -697,7 +741,7 @@ CREATE FUNCTION repl.explain_mview(mview_or_query regclass)
 CREATE FUNCTION repl.refresh_dependent(
     tables regclass, method text = NULL, atomic bool = true, nested bool = false)
     RETURNS TABLE (mview regclass, method text, inserted bigint, updated bigint,
-                   deleted bigint, duration interval, reason text)
+                   deleted bigint, duration interval, reason text, refused bigint)
     ROWS 1 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_refresh_dependent';
 CREATE FUNCTION repl.create_refresh_group(
     name text, mviews regclass, schedule text = NULL) RETURNS void
@@ -727,7 +771,9 @@ SELECT m.mview,
        j.job,
        m.query,
        to_regclass('repl.query_' || m.id) AS stored_query,
-       m.on_commit
+       m.on_commit,
+       m.updatable,
+       m.binding[1] AS template
 FROM repl.mview_data m
      JOIN pg_class c ON c.oid = m.mview
      LEFT JOIN repl.group_data g ON g.id = m.refresh_group
@@ -759,6 +805,23 @@ SELECT g.name, g.owner,
        (SELECT min(last_refresh) FROM repl.mview_data WHERE refresh_group = g.id) AS last_refresh
 FROM repl.group_data g LEFT JOIN repl.job_data j ON j.job = g.job
 WHERE repl.may_monitor(g.owner);
+
+CREATE FUNCTION repl.drop_site(site text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_site';
+
+-- Other remote views are known by their readers, which move only when there are changes.
+CREATE VIEW repl.sites WITH (security_barrier) AS
+SELECT site, owner::regrole,
+       coalesce(array_agg(DISTINCT template) FILTER (WHERE template IS NOT NULL), '{}') AS templates,
+       count(DISTINCT reader) AS mviews, count(*) FILTER (WHERE member <> 0) AS updatable_mviews,
+       max(last_sync) AS last_sync
+FROM (SELECT reader, owner::oid, site, member, template, last_sync FROM repl.branch_data
+      UNION ALL
+      SELECT r.name, r.owner, r.site, 0, NULL, p.issued
+      FROM repl.reader_data r JOIN repl.position_data p ON p.reader = r.id
+      WHERE NOT starts_with(r.name, repl.incarnation())) v
+WHERE repl.may_monitor(owner) OR has_function_privilege('repl.drop_site(text)'::regprocedure, 'EXECUTE')
+GROUP BY site, owner;
 
 CREATE VIEW repl.refresh_progress AS SELECT * FROM repl.running_refreshes();
 
@@ -835,6 +898,20 @@ CREATE TABLE repl.resolution_data (
     PRIMARY KEY (log, id)
 );
 CREATE SEQUENCE repl.resolution_seq;
+
+-- Those, and the ones that updatable views inherit.  A column that a view lacks is named ''.
+CREATE VIEW repl.rule_data AS
+TABLE repl.resolution_data
+UNION ALL
+SELECT u.log, r.id, u.mview, r.method, r.conflict,
+       (SELECT array_agg(coalesce(m.table_columns[array_position(names, c)], '')) FROM unnest(r.columns) c),
+       CASE WHEN r.by_column IS NOT NULL
+            THEN coalesce(m.table_columns[array_position(names, r.by_column)], '') END,
+       r.function, r.priorities, m.search_path, m.time_zone
+FROM repl.updatable_data u JOIN repl.mview_data m ON m.id = u.mview,
+     jsonb_to_record(u.master) t (names text[], rules jsonb),
+     jsonb_to_recordset(rules) r (id bigint, method text, conflict text, columns text[], by_column text,
+                                  function text, priorities jsonb);
 
 -- Named as in blueprint_data.
 CREATE TABLE repl.object_data (log int, kind text, name text, PRIMARY KEY (log, kind, name));
@@ -1075,9 +1152,10 @@ WHERE g.name IN (SELECT name FROM repl.master_groups);
 CREATE VIEW repl.resolutions WITH (security_barrier) AS
 SELECT r.id, g.name AS grp, m.tbl,
        CASE r.method WHEN 'latest_change' THEN 'all' ELSE r.conflict END AS conflict,
-       r.method, r.columns, r.by_column, r.function, r.priorities
-FROM repl.resolution_data r
-     JOIN repl.master_group_data g USING (log)
+       r.method, array_remove(r.columns, '') AS columns, nullif(r.by_column, '') AS by_column,
+       r.function, r.priorities
+FROM repl.rule_data r
+     LEFT JOIN repl.master_group_data g USING (log)
      JOIN repl.member_data m ON m.log = r.log AND m.number = r.member AND m.active
      JOIN pg_class c ON c.oid = m.tbl
 WHERE repl.may_monitor(c.relowner) OR repl.may_monitor(g.owner);
@@ -1142,6 +1220,91 @@ SELECT d.resolved, d.origin, c.*
 FROM repl.conflict_data d, repl.describe_conflicts(d.data, repl.may_monitor(d.receiver)) c;
 
 --
+-- Templates
+--
+
+CREATE TABLE repl.template_data (
+    id serial PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    owner regrole NOT NULL,
+    schedule text,
+    defaults jsonb NOT NULL
+);
+
+CREATE TABLE repl.template_mview_data (
+    template int,
+    name text,                      -- quoted, and qualified if it was given so
+    number serial,
+    query text NOT NULL,            -- as it was written
+    sql text NOT NULL,              -- with $1, $2, ... for the parameters
+    parameters text[] NOT NULL,
+    search_path text NOT NULL,
+    columns text[] NOT NULL,
+    method text NOT NULL,
+    updatable bool NOT NULL,
+    indexes text[] NOT NULL DEFAULT '{}',
+    PRIMARY KEY (template, name)
+);
+
+CREATE TABLE repl.template_grant_data (
+    template int,
+    number serial,
+    role regrole NOT NULL,          -- 0 for PUBLIC
+    params jsonb NOT NULL,
+    PRIMARY KEY (template, number)
+);
+
+CREATE FUNCTION repl.create_template(name text, schedule text = NULL, defaults jsonb = '{}') RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_create_template';
+CREATE FUNCTION repl.alter_template(name text, schedule text = NULL, defaults jsonb = NULL) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_alter_template';
+CREATE FUNCTION repl.drop_template(name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_drop_template';
+CREATE FUNCTION repl.add_template_mview(
+    template text, name text, query text, method text = 'force', updatable bool = false) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_template_mview';
+CREATE FUNCTION repl.remove_template_mview(template text, name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_remove_template_mview';
+CREATE FUNCTION repl.add_template_index(template text, definition text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_add_template_index';
+CREATE FUNCTION repl.grant_template(template text, role text, params jsonb = '{}') RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_grant_template';
+CREATE FUNCTION repl.revoke_template(template text, role text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_revoke_template';
+CREATE FUNCTION repl.instantiate(link text, template text, params jsonb = '{}') RETURNS SETOF regclass
+    ROWS 10 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_instantiate';
+CREATE FUNCTION repl.export_template(
+    template text, site text, params jsonb = '{}', link text = NULL, link_user regrole = NULL,
+    encoding text = NULL) RETURNS SETOF text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_export_template';
+
+-- What instantiate() calls at the master, and what an exported file calls at its site.
+CREATE FUNCTION repl.describe_template(template text, params jsonb) RETURNS text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'repl_describe_template';
+CREATE FUNCTION repl.load_template(link text, pieces regclass) RETURNS SETOF regclass
+    ROWS 10 LANGUAGE C AS 'MODULE_PATHNAME', 'repl_load_template';
+
+CREATE VIEW repl.template_parameter_data AS
+SELECT DISTINCT template, unnest(parameters) AS name FROM repl.template_mview_data;
+
+CREATE VIEW repl.templates WITH (security_barrier) AS
+SELECT name, owner, schedule,
+       ARRAY(SELECT p.name FROM repl.template_parameter_data p WHERE template = id ORDER BY 1) AS parameters,
+       defaults
+FROM repl.template_data
+WHERE repl.may_monitor(owner);
+
+CREATE VIEW repl.template_mviews WITH (security_barrier) AS
+SELECT t.name AS template, m.name, m.query, m.method, m.updatable, m.indexes
+FROM repl.template_mview_data m JOIN repl.template_data t ON t.id = m.template
+WHERE repl.may_monitor(t.owner);
+
+CREATE VIEW repl.template_grants WITH (security_barrier) AS
+SELECT t.name AS template, CASE g.role::oid WHEN 0 THEN 'PUBLIC' ELSE g.role::text END AS role, g.params
+FROM repl.template_grant_data g JOIN repl.template_data t ON t.id = g.template
+WHERE repl.may_monitor(t.owner) OR g.role::oid = 0 OR pg_has_role(g.role, 'USAGE');
+
+--
 -- Health
 --
 
@@ -1200,6 +1363,14 @@ FROM repl.mview_data m JOIN pg_class c ON c.oid = m.mview
 WHERE m.on_commit AND m.last_refresh IS NOT NULL AND repl.may_monitor(c.relowner)
   AND (m.position IS NULL OR m.history = (SELECT id FROM repl.history_data))
   AND NOT EXISTS (SELECT FROM repl.position_data WHERE token = m.position)
+UNION ALL
+SELECT 'error', 'view ' || m.mview::text,
+       format('its master has refused transactions, which are parked in its error queue: %s', u.refused)
+           || coalesce('; the last with: ' || u.last_error, ''),
+       format('At site %s, see repl.deferred_errors, and run repl.retry_error() or repl.delete_error(); then refresh.',
+              m.link)
+FROM repl.updatable_data u JOIN repl.mview_data m ON m.id = u.mview JOIN pg_class c ON c.oid = m.mview
+WHERE u.refused > 0 AND repl.may_monitor(c.relowner)
 UNION ALL
 SELECT 'warning', 'log of ' || r.master::text,
        format('the log has grown to %s, and is held for view %s at site %s', pg_size_pretty(l.bytes),
@@ -1313,12 +1484,16 @@ SELECT pg_extension_config_dump('repl.group_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.mview_data', '');
 SELECT pg_extension_config_dump('repl.mview_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.refresh_data', '');
+SELECT pg_extension_config_dump('repl.updatable_data', '');
+SELECT pg_extension_config_dump('repl.branch_data', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
 SELECT pg_extension_config_dump('repl.feed_data', '');
+SELECT pg_extension_config_dump('repl.attempt_data', '');
 SELECT pg_extension_config_dump('repl.destination_data', '');
 SELECT pg_extension_config_dump('repl.inbound_data', '');
 SELECT pg_extension_config_dump('repl.error_data', '');
 SELECT pg_extension_config_dump('repl.error_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.error_piece_data', '');
+SELECT pg_extension_config_dump('repl.error_view_data', '');
 SELECT pg_extension_config_dump('repl.conflict_data', '');
 SELECT pg_extension_config_dump('repl.master_group_data', '');
 SELECT pg_extension_config_dump('repl.suspension_data', '');
@@ -1331,6 +1506,13 @@ SELECT pg_extension_config_dump('repl.object_data', '');
 SELECT pg_extension_config_dump('repl.procedure_data', '');
 SELECT pg_extension_config_dump('repl.version_data', '');
 SELECT pg_extension_config_dump('repl.passed_data', '');
+SELECT pg_extension_config_dump('repl.template_data', '');
+SELECT pg_extension_config_dump('repl.template_data_id_seq', '');
+SELECT pg_extension_config_dump('repl.template_mview_data', '');
+SELECT pg_extension_config_dump('repl.template_mview_data_number_seq', '');
+SELECT pg_extension_config_dump('repl.template_grant_data',
+                                'WHERE role::oid = 0 OR role::oid IN (SELECT oid FROM pg_roles)');
+SELECT pg_extension_config_dump('repl.template_grant_data_number_seq', '');
 
 --
 -- Privileges
@@ -1349,18 +1531,22 @@ FROM (VALUES
                      scale_counts, first_of, any_value, changed_objects, recheck_commit_views,
                      incarnation, queue_size, queued_transactions, queued_calls, describe_records,
                      describe_conflicts}'::name[]),
-        ('peer', '{serve, confirm, wait_for_changes, receive, scan_ranges}'),
+        ('peer', '{serve, confirm, wait_for_changes, receive, scan_ranges, describe_template}'),
         ('user', '{create_link, alter_link, drop_link, create_log, drop_log, purge_log,
                    create_mview, alter_mview, drop_mview, refresh, explain_mview, compare,
                    submit_job, alter_job, remove_job, run_job, cancel_job, refresh_dependent,
                    create_refresh_group, add_to_refresh_group, remove_from_refresh_group,
                    alter_refresh_group, drop_refresh_group, refresh_group, scheduled_refresh,
-                   repair, defer_call, push, schedule_push, set_push_enabled, scheduled_push, purge}'),
+                   repair, defer_call, push, schedule_push, set_push_enabled, scheduled_push, purge,
+                   restart_push, create_template, alter_template, drop_template, add_template_mview,
+                   remove_template_mview, add_template_index, grant_template, revoke_template,
+                   instantiate, export_template, load_template}'),
         ('admin', '{set_site_name, grant_access, revoke_access, drop_log_reader, claim_site,
                     retry_error, delete_error, purge_conflicts, create_master_group,
                     drop_master_group, add_table, remove_table, add_procedure, remove_procedure, add_object,
                     add_master, alter_master, remove_master, move_definition_site, replicate_ddl, suspend,
-                    resume, resync, add_resolution, drop_resolution, administer, resolve_in_doubt}')
+                    resume, resync, add_resolution, drop_resolution, administer, resolve_in_doubt,
+                    drop_site}')
      ) l (level, names)
      JOIN pg_proc p ON p.proname = ANY (l.names) AND p.pronamespace = 'repl'::regnamespace;
 
@@ -1392,7 +1578,8 @@ GRANT SELECT ON repl.links, repl.logs, repl.log_readers, repl.mviews, repl.refre
                 repl.destinations, repl.deferred_transactions, repl.deferred_calls,
                 repl.deferred_errors, repl.deferred_error_calls, repl.conflicts, repl.resolutions,
                 repl.master_groups, repl.masters, repl.in_doubt_transactions,
-                repl.synonyms, repl.access_levels TO PUBLIC;
+                repl.synonyms, repl.sites, repl.templates, repl.template_mviews, repl.template_grants,
+                repl.access_levels TO PUBLIC;
 
 --
 -- Comments
@@ -1440,6 +1627,8 @@ COMMENT ON FUNCTION repl.defer_call(text, text) IS 'queue a call for other sites
 COMMENT ON FUNCTION repl.push IS 'apply queued transactions at their destinations';
 COMMENT ON FUNCTION repl.schedule_push IS 'push on a schedule or continuously';
 COMMENT ON FUNCTION repl.set_push_enabled IS 'stop or resume pushing to a destination';
+COMMENT ON FUNCTION repl.restart_push IS 'push afresh to a destination that is out of step';
+COMMENT ON FUNCTION repl.drop_site IS 'forget a site whose views will not come back';
 COMMENT ON FUNCTION repl.purge IS 'remove the queued transactions that every destination has';
 COMMENT ON FUNCTION repl.retry_error IS 'apply parked transactions';
 COMMENT ON FUNCTION repl.delete_error IS 'discard parked transactions';
@@ -1461,6 +1650,19 @@ COMMENT ON FUNCTION repl.resume IS 'undo suspend';
 COMMENT ON FUNCTION repl.resync IS 'make another master''s tables equal to this one''s';
 COMMENT ON FUNCTION repl.add_resolution IS 'say how a table''s conflicts are resolved';
 COMMENT ON FUNCTION repl.drop_resolution IS 'undo add_resolution';
+COMMENT ON FUNCTION repl.create_template IS 'start a set of views that sites can instantiate';
+COMMENT ON FUNCTION repl.alter_template IS 'change a template''s schedule or default values';
+COMMENT ON FUNCTION repl.drop_template IS 'remove a template, but not the sites built from it';
+COMMENT ON FUNCTION repl.add_template_mview IS 'add a view, whose query may have :parameters, to a template';
+COMMENT ON FUNCTION repl.remove_template_mview IS 'undo add_template_mview';
+COMMENT ON FUNCTION repl.add_template_index IS 'add a CREATE INDEX statement to a template';
+COMMENT ON FUNCTION repl.grant_template IS 'let a role instantiate a template with these values';
+COMMENT ON FUNCTION repl.revoke_template IS 'undo all of a role''s grant_template';
+COMMENT ON FUNCTION repl.instantiate IS 'build the views, indexes and refresh group of a master''s template';
+COMMENT ON FUNCTION repl.export_template IS 'write a script that instantiates a template without a connection';
+COMMENT ON VIEW repl.templates IS 'deployment templates';
+COMMENT ON VIEW repl.template_mviews IS 'the views of deployment templates';
+COMMENT ON VIEW repl.template_grants IS 'who may instantiate a template, and with which values';
 COMMENT ON VIEW repl.destinations IS 'the links that transactions are queued for';
 COMMENT ON VIEW repl.deferred_transactions IS 'queued transactions';
 COMMENT ON VIEW repl.deferred_calls IS 'the calls and row changes of queued transactions';
@@ -1470,6 +1672,7 @@ COMMENT ON VIEW repl.conflicts IS 'the conflicts that this site has resolved';
 COMMENT ON VIEW repl.resolutions IS 'how conflicts are resolved';
 COMMENT ON VIEW repl.master_groups IS 'groups of tables that several sites write to';
 COMMENT ON VIEW repl.masters IS 'the sites of master groups';
+COMMENT ON VIEW repl.sites IS 'the sites that have views of this one, and when they last refreshed';
 COMMENT ON VIEW repl.jobs IS 'background jobs';
 COMMENT ON VIEW repl.job_runs IS 'the latest runs of jobs';
 COMMENT ON VIEW repl.refresh_groups IS 'views that are refreshed together';

@@ -67,11 +67,16 @@ find_foreign_keys(Store *store, Relation table)
 static bool
 trigger_fires(const Store *store, const Trigger *trigger)
 {
-	const TriggerFamily *skipped = store->context->options.skipped_triggers;
+	const WriteOptions *options = &store->context->options;
 
-	if (skipped && triggers_id_from_name(skipped, trigger->tgname) != 0 &&
-		trigger->tgfoid == catalog_function(skipped->function))
-		return false;
+	for (int i = 0; i < (int) lengthof(options->skipped_triggers); i++)
+	{
+		const TriggerFamily *skipped = options->skipped_triggers[i];
+
+		if (skipped && triggers_id_from_name(skipped, trigger->tgname) != 0 &&
+			trigger->tgfoid == catalog_function(skipped->function))
+			return false;
+	}
 	return (trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
 			trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA) &&
 		   TRIGGER_FOR_ROW(trigger->tgtype) && trigger->tgfoid != F_UNIQUE_KEY_RECHECK &&
@@ -193,6 +198,16 @@ store_accepts(Store *store, TupleTableSlot *root_row)
 }
 
 static void
+inspect_new_row(const Store *store, TupleTableSlot *row)
+{
+	const StoreContext *context = store->context;
+
+	if (store->leaf->to_root)
+		row = execute_attr_map_slot(store->leaf->to_root, row, context->target->root_row);
+	context->options.inspect(context->kind, true, row, context->options.inspector_argument);
+}
+
+static void
 complete_and_check(const Store *store, TupleTableSlot *row, bool partition_is_right)
 {
 	TupleConstr *constraints = RelationGetDescr(store->leaf->rel)->constr;
@@ -200,6 +215,8 @@ complete_and_check(const Store *store, TupleTableSlot *row, bool partition_is_ri
 
 	if (constraints && constraints->has_generated_stored)
 		ExecComputeStoredGenerated(store->info, estate, row, CMD_INSERT);
+	if (store->context->options.inspect)
+		inspect_new_row(store, row);
 	if (constraints)
 		ExecConstraints(store->info, row, estate);
 	if (store->leaf->rel->rd_rel->relispartition && !partition_is_right)

@@ -14,6 +14,9 @@
 /* No more inserts than this are held back, in all leaves together. */
 #define MAX_BATCH_ROWS 1000
 
+/* Sees a row, with the root's columns, before it is replaced or, if it "is_new", stored. */
+typedef void (*RowInspector)(ChangeKind kind, bool is_new, TupleTableSlot *row, void *argument);
+
 typedef struct WriteOptions
 {
 	bool load;				 /* the caller has emptied the table, and rebuilds its indexes */
@@ -21,7 +24,11 @@ typedef struct WriteOptions
 	bool check_domains;
 	bool absent_is_default; /* in an inserted row */
 	bool *missed_a_row;		/* if given, set instead of failing */
-	const TriggerFamily *skipped_triggers;
+	bool *
+		contested; /* if given, set instead of waiting for a row's other writer; it is left alone */
+	const TriggerFamily *skipped_triggers[2];
+	RowInspector inspect; /* may be NULL */
+	void *inspector_argument;
 	Snapshot crosscheck;  /* if given, it must see each row that is replaced */
 	Checks *index_checks; /* if given, likewise those of indexes */
 	Checks *foreign_keys; /* receives the checks that the caller is to run */
@@ -35,6 +42,7 @@ typedef struct StoreContext
 	EState *estate;
 	EPQState epq;
 	Checks *index_checks;
+	ChangeKind kind; /* at hand; an update may move its row to another leaf */
 } StoreContext;
 
 typedef struct Store Store;

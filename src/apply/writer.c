@@ -34,6 +34,8 @@ struct Writer
 	EState *estate;
 	Store **stores; /* for each leaf, once used */
 	Locator *locator;
+	Locator *dirty_locator; /* also finds rows that others are inserting; NULL if not wanted */
+	SnapshotData dirty;
 	TupleTableSlot *sought; /* both with the root's columns */
 	TupleTableSlot *row;
 	ExprState **defaults; /* for columns that no field goes to; NULL if none has one */
@@ -159,6 +161,19 @@ prepare_executor(Writer *writer)
 	AfterTriggerBeginQuery();
 }
 
+static void
+prepare_dirty_locator(Writer *writer)
+{
+	Target *target = memcpy(palloc(sizeof(Target)), writer->target, sizeof(Target));
+
+	InitDirtySnapshot(writer->dirty);
+	target->snapshot = &writer->dirty;
+	if (target->nleaves > 0 &&
+		OidIsValid(find_locator_index(target->leaves->rel,
+									  target_identity_columns(target, target->leaves), true)))
+		writer->dirty_locator = locator_begin(target, writer->estate);
+}
+
 Writer *
 writer_begin(Target *target, WriteOptions options)
 {
@@ -179,6 +194,8 @@ writer_begin(Target *target, WriteOptions options)
 	writer->sought = ExecInitExtraTupleSlot(estate, RelationGetDescr(target->root), &TTSOpsVirtual);
 	writer->row = ExecInitExtraTupleSlot(estate, RelationGetDescr(target->root), &TTSOpsVirtual);
 	prepare_defaults(writer);
+	if (options.contested)
+		prepare_dirty_locator(writer);
 	if (options.check_domains)
 		prepare_domains(writer);
 	if (target->root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
@@ -260,6 +277,17 @@ insert_row(Writer *writer)
 	return store_insert(store, writer->row);
 }
 
+/* Whether another transaction has inserted writer->row's key, or is doing so. */
+static bool
+key_is_contested(Writer *writer)
+{
+	locator_search(writer->dirty_locator, writer->row,
+				   writer->key_tells_partition ? route(writer, writer->row) : -1, false);
+	if (writer->key_tells_partition)
+		locator_stay_in_leaf(writer->dirty_locator);
+	return *writer->context.options.contested = locator_next(writer->dirty_locator) >= 0;
+}
+
 static void
 insert_image(Writer *writer, const Field *image)
 {
@@ -279,6 +307,9 @@ insert_image(Writer *writer, const Field *image)
 		writer->batch_bytes += Max(image[i].length, 0);
 	}
 	target_decode(writer->target, image, row);
+	if (writer->dirty_locator && key_is_contested(writer))
+		return;
+	writer->context.kind = CHANGE_INSERT;
 	for (int i = 0; writer->defaults && i < row->tts_tupleDescriptor->natts; i++)
 		if (writer->defaults[i] && !bms_is_member(i + 1, given))
 			row->tts_values[i] = ExecEvalExpr(
@@ -321,20 +352,40 @@ overlay_image(Writer *writer, const TupleTableSlot *old, const Field *image)
 	return changed;
 }
 
+/* Locks the leaf's "found" row, unless another transaction has changed it or is doing so. */
+static bool
+row_is_contested(const Writer *writer, const Leaf *leaf, LockTupleMode mode)
+{
+	ItemPointerData tid = leaf->found->tts_tid;
+
+	if (writer->context.options.contested == NULL)
+		return false;
+	return *writer->context.options.contested =
+			   table_tuple_lock(leaf->rel, &tid, writer->target->snapshot, leaf->found,
+								GetCurrentCommandId(true), mode, LockWaitSkip, 0,
+								&(TM_FailureData){0}) != TM_Ok;
+}
+
 /* Updates the leaf's "found" row, or without an image deletes it. */
 static void
 replace_found_row(Writer *writer, int leaf, const Field *image)
 {
 	Store *store = store_of(writer, leaf);
 	const Leaf *found = &writer->target->leaves[leaf];
-	Snapshot crosscheck = writer->context.options.crosscheck;
+	const WriteOptions *options = &writer->context.options;
+	Snapshot crosscheck = options->crosscheck;
 
 	if (crosscheck && !table_tuple_satisfies_snapshot(found->rel, found->found, crosscheck))
 		report_concurrent_update();
+	writer->context.kind = image ? CHANGE_UPDATE : CHANGE_DELETE;
+	if (options->inspect)
+		options->inspect(writer->context.kind, false, target_found_row(writer->target, found),
+						 options->inspector_argument);
+	if ((image && !overlay_image(writer, target_found_row(writer->target, found), image)) ||
+		row_is_contested(writer, found, image ? LockTupleNoKeyExclusive : LockTupleExclusive))
+		return;
 	if (image == NULL)
 		writer->counts.deleted += store_delete(store);
-	else if (!overlay_image(writer, target_found_row(writer->target, found), image))
-		return;
 	else if (writer->routing == NULL || store_accepts(store, writer->row))
 		writer->counts.updated += store_update(store, writer->row);
 	else
@@ -474,6 +525,8 @@ writer_end(Writer *writer)
 
 	end_batch(writer);
 	locator_end(writer->locator);
+	if (writer->dirty_locator)
+		locator_end(writer->dirty_locator);
 	for (int i = 0; i < writer->target->nleaves; i++)
 		if (writer->stores[i])
 			store_close(writer->stores[i]);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -11,6 +12,7 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "tcop/utility.h"
 #include "utils/catcache.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -309,6 +311,18 @@ catalog_command(const char *format, ...)
 	identity_restore(saved);
 }
 
+void
+run_utility(Node *statement, const char *sql)
+{
+	PlannedStmt *planned = makeNode(PlannedStmt);
+
+	planned->commandType = CMD_UTILITY;
+	planned->utilityStmt = statement;
+	planned->stmt_location = -1;
+	ProcessUtility(planned, sql, false, PROCESS_UTILITY_QUERY, NULL, NULL, None_Receiver, NULL);
+	CommandCounterIncrement();
+}
+
 char *
 row_text(CatalogRow row, int column)
 {
@@ -340,6 +354,18 @@ row_text_list(CatalogRow row, int column)
 	for (int i = 0; i < count; i++)
 		strings = lappend(strings, TextDatumGetCString(elements[i]));
 	return strings;
+}
+
+Bitmapset *
+int_array_members(Datum datum)
+{
+	ArrayType *array = DatumGetArrayTypeP(datum);
+	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+	Bitmapset *members = NULL;
+
+	for (int i = 0; i < count; i++)
+		members = bms_add_member(members, ((int32 *) ARR_DATA_PTR(array))[i]);
+	return members;
 }
 
 /* InvalidOid if there is no such relation in our schema. */

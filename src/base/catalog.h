@@ -5,6 +5,7 @@
 #ifndef REPL_CATALOG_H
 #define REPL_CATALOG_H
 
+#include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
 #include "utils/snapshot.h"
@@ -39,9 +40,13 @@ extern List *catalog_query_at(Snapshot snapshot, const char *sql, const char *ty
 extern void run_command(const char *format, ...) pg_attribute_printf(1, 2);
 extern void catalog_command(const char *format, ...) pg_attribute_printf(1, 2);
 
+/* Runs a parsed one, which was written as "sql", as the current role. */
+extern void run_utility(Node *statement, const char *sql);
+
 extern char *row_text(CatalogRow row, int column);
 extern List *first_column_oids(const List *rows);
 extern List *row_text_list(CatalogRow row, int column);
+extern Bitmapset *int_array_members(Datum datum);
 
 extern Oid catalog_find_relation(const char *name);
 extern Oid catalog_relation(const char *name);

@@ -52,3 +52,19 @@ bytes_to_bytea(ByteReader bytes)
 {
 	return (bytea *) cstring_to_text_with_len(bytes.at, bytes_length(bytes));
 }
+
+void
+write_uuid(StringInfo out, const pg_uuid_t *uuid)
+{
+	write_byte(out, uuid != NULL);
+	if (uuid)
+		write_bytes(out, uuid, sizeof(pg_uuid_t));
+}
+
+pg_uuid_t *
+read_uuid(ByteReader *in)
+{
+	if (!read_byte(in))
+		return NULL;
+	return memcpy(palloc(sizeof(pg_uuid_t)), read_bytes(in, sizeof(pg_uuid_t)), sizeof(pg_uuid_t));
+}

@@ -11,6 +11,7 @@
 #include "common/hashfn.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
+#include "utils/uuid.h"
 
 #define MAX_NUMBER_BYTES 10
 
@@ -23,6 +24,9 @@ typedef struct ByteReader
 extern void report_damaged_data(const char *what) __attribute__((noreturn));
 extern void write_string(StringInfo out, const char *string, int encoding);
 extern char *read_string(ByteReader *in, int encoding);
+/* NULL stands for none. */
+extern void write_uuid(StringInfo out, const pg_uuid_t *uuid);
+extern pg_uuid_t *read_uuid(ByteReader *in);
 extern ByteReader bytea_reader(Datum datum);
 extern bytea *bytes_to_bytea(ByteReader bytes);
 

@@ -19,6 +19,7 @@ heading_encode(Heading heading)
 	write_string(&out, heading.group, layout->encoding);
 	write_number(&out, heading.number);
 	write_number(&out, heading.alterations);
+	write_uuid(&out, heading.view);
 	write_string(&out, heading.object, layout->encoding);
 	write_string(&out, heading.caller, layout->encoding);
 	for (int i = 0; i < list_length(heading.settings); i++)
@@ -41,6 +42,7 @@ heading_decode(ByteReader bytes)
 	heading->group = read_string(&bytes, heading->layout->encoding);
 	heading->number = read_number_up_to(&bytes, PG_INT32_MAX);
 	heading->alterations = read_number_up_to(&bytes, PG_INT32_MAX / 4);
+	heading->view = read_uuid(&bytes);
 	heading->object = read_string(&bytes, heading->layout->encoding);
 	heading->caller = read_string(&bytes, heading->layout->encoding);
 	while (bytes_left(&bytes))

@@ -3,8 +3,8 @@
  *		The records of deferred transactions, the same in a queue, on the wire and when parked.
  *
  *		record:		heading's number, the heading if it is new, stamp, length, body
- *		heading:	length, kind, layout, group, table's number and alterations, object, caller,
- *settings
+ *		heading:	length, kind, layout, group, table's number and alterations, view, object,
+ *					caller, settings
  *
  * Headings are numbered from 1 as a stream introduces them.  A record without one is its
  * reader's own business.
@@ -29,7 +29,8 @@ typedef struct Heading
 	RecordKind kind;
 	const char *group; /* empty for a call */
 	int32 number;
-	int32 alterations; /* that the table had had */
+	int32 alterations;	   /* that the table had had */
+	const pg_uuid_t *view; /* if the rows are an updatable view's edits; see edit.c */
 	const char *object;
 	const char *caller; /* of a call */
 	List *settings;		/* that it was made under; see call_settings */

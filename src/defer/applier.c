@@ -99,7 +99,8 @@ applier_run(Applier *applier, Transaction *transactions, int count)
 {
 	int taken = 0;
 
-	for (; taken < count && !applier->stopped_at && !must_wait(applier, &transactions[taken]);
+	for (; taken < count && !applier->stopped_at && (taken == 0 || !applier->has_passed_on) &&
+		   !must_wait(applier, &transactions[taken]);
 		 taken++)
 	{
 		const Transaction *transaction = &transactions[taken];

@@ -45,7 +45,9 @@ typedef struct Row
 	const Record *record;
 
 	bool only_inserted; /* by its one change */
+	bool was_deleted;
 	bool existed;
+	bool hidden; /* from the receiver, by row security */
 	RowAddress address;
 	ByteReader original;
 	Version original_version;
@@ -60,12 +62,16 @@ typedef struct Applier
 	List *replicas;
 	Culprit culprit; /* kept up to date, for after an error */
 	bool has_called;
+	bool has_passed_on; /* edits, whose transaction must stay one of its own */
 
 	/* The batch at hand. */
 	bool ends_midway; /* of a transaction */
+	bool has_edits;	  /* and nothing else */
+	TimestampTz edit_time;
 	StringInfoData events;
 	StringInfoData undo;
 	List *extra_rows; /* pairs of a Replica and an image, that resolutions insert */
+	List *referrals;  /* pairs of a Replica and a bytea: edits for an updatable view's own master */
 	RecordWriter conflicts;
 
 	/* Results. */
@@ -93,6 +99,10 @@ extern void batch_flush(Applier *applier, bool ends_midway);
 extern bool merge_change(Applier *applier, Replica *replica, Row *row, int64 version);
 extern void merge_written_rows(Applier *applier, Replica *replica, Row **rows, int count);
 extern ErrorData *conflict_error(const Culprit *culprit);
+
+/* referral.c */
+extern bool refer_to_master(Applier *applier, const Replica *replica, const Row *row, int64 time);
+extern void referrals_enqueue(const List *referrals);
 
 /* errors.c */
 extern void park(const char *origin, const Transaction *transaction, const Culprit *culprit,

@@ -16,6 +16,7 @@
 
 #include "base/compat.h"
 #include "defer/applier.h"
+#include "log/edit.h"
 
 /* Rows are visited in another order than they lie in memory, so we ask for them this far ahead. */
 #define LOOK_AHEAD 4
@@ -70,6 +71,7 @@ compare_rows(const SortedRow *a, const SortedRow *b)
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
+#include "utils/timestamp.h"
 
 /* Until the rows are fetched, any other length asks for a column. */
 static const Field wanted_field = {NULL, FIELD_NULL};
@@ -144,6 +146,11 @@ batch_add(Applier *applier, const Transaction *transaction, const Record *record
 	MemoryContext caller;
 	Replica *replica;
 
+	if (applier->has_edits != (record->heading->view != NULL))
+		batch_flush(applier, true);
+	if (applier->stopped_at)
+		return;
+	applier->has_edits = record->heading->view != NULL;
 	applier->culprit = (Culprit){transaction, record, CONFLICT_NONE};
 	replica = event.replica = replica_of(record->heading, applier->options.origin,
 										 &applier->replicas, applier->binder, applier->context);
@@ -151,7 +158,8 @@ batch_add(Applier *applier, const Transaction *transaction, const Record *record
 		return;
 	caller = MemoryContextSwitchTo(applier->batch_context);
 	event.body = replica_translate(record->heading, record->body);
-	(void) read_event(replica, event.body);
+	applier->edit_time = read_event(replica, event.body);
+	applier->has_passed_on |= replica->passes_them_on;
 	replica_require_privilege(replica, replica->change.kind);
 	if (applier->options.forced && event.replica->rows == NULL)
 		require_relation_owner(replica->member.relid);
@@ -253,6 +261,7 @@ fetch_rows(const Applier *applier, Replica *replica, Snapshot snapshot)
 		read_key(replica, row, sought);
 		found = writer_find(access.writer, sought, lock, &row->address);
 		row->exists = row->existed = found != NULL;
+		row->hidden = found && access.policies && !policies_show(access.policies, found);
 		if (found)
 			take_found_row(replica, row, found, &encoded);
 		for (int k = 0; found && lock && k < replica->key.count; k++)
@@ -300,6 +309,7 @@ play_transaction(Applier *applier, const Event *first, const Event *end)
 	bool may_park = applier->options.may_park && !transaction->has_calls && !transaction->in_pieces;
 	RecordMark conflicts = record_writer_mark(&applier->conflicts);
 	int extra_rows = list_length(applier->extra_rows);
+	int referrals = list_length(applier->referrals);
 	bool parked = false;
 	const Event *event;
 
@@ -329,6 +339,7 @@ play_transaction(Applier *applier, const Event *first, const Event *end)
 		take_back(applier, first, event);
 		record_writer_rewind(&applier->conflicts, conflicts);
 		applier->extra_rows = list_truncate(applier->extra_rows, extra_rows);
+		applier->referrals = list_truncate(applier->referrals, referrals);
 		applier->parked++;
 		parked = true;
 	}
@@ -366,6 +377,18 @@ write_version(const Replica *replica, const Row *row)
 		version_add(replica->versions, row->key, row->version);
 }
 
+/* An edit's new row gets the defaults of the columns that it lacks, not a deleted one's values. */
+static void
+write_row(const Replica *replica, Writer *writer, const Row *row)
+{
+	bool stays = row->existed && row->exists && !(replica->takes_edits && row->was_deleted);
+
+	if (row->existed)
+		writer_replace(writer, &row->address, stays ? changed_fields(replica, row) : NULL);
+	if (row->exists && !stays)
+		writer_apply(writer, &(Change){CHANGE_INSERT, NULL, row->fields}, 1);
+}
+
 static void
 write_rows(Applier *applier, Replica *replica, Snapshot snapshot)
 {
@@ -387,15 +410,11 @@ write_rows(Applier *applier, Replica *replica, Snapshot snapshot)
 		written[count++] = row;
 		applier->culprit = (Culprit){row->transaction, row->record, CONFLICT_NONE, replica,
 									 .original = row->original};
-		if (row->existed)
-			writer_replace(access.writer, &row->address,
-						   row->exists ? changed_fields(replica, row) : NULL);
-		else if (row->exists)
-			writer_apply(access.writer, &(Change){CHANGE_INSERT, NULL, row->fields}, 1);
+		write_row(replica, access.writer, row);
 	}
 	applier->culprit = (Culprit){.conflict = CONFLICT_NONE};
 	replica_release(access);
-	for (int i = 0; replica->versions && i < count; i++)
+	for (int i = 0; replica->versions && !replica->takes_edits && i < count; i++)
 		write_version(replica, written[i]);
 	if (!checks_are_due(replica->index_checks))
 		return;
@@ -423,6 +442,7 @@ flush_events(void *argument)
 			fetch_rows(applier, lfirst(cell), snapshot);
 	while (event < end && applier->stopped_at == NULL)
 		event = play_transaction(applier, event, end);
+	referrals_enqueue(applier->referrals);
 	foreach(cell, applier->replicas)
 	{
 		Replica *replica = lfirst(cell);
@@ -441,6 +461,21 @@ flush_events(void *argument)
 	PopActiveSnapshot();
 }
 
+static void
+flush_edits(Applier *applier)
+{
+	edit_time = Min(applier->edit_time, GetCurrentTimestamp());
+	PG_TRY();
+	{
+		flush_events(applier);
+	}
+	PG_FINALLY();
+	{
+		edit_time = 0;
+	}
+	PG_END_TRY();
+}
+
 void
 batch_flush(Applier *applier, bool ends_midway)
 {
@@ -450,11 +485,14 @@ batch_flush(Applier *applier, bool ends_midway)
 		return;
 	applier->ends_midway = ends_midway;
 	caller = MemoryContextSwitchTo(applier->batch_context);
-	run_muted("", flush_events, applier);
+	if (applier->has_edits)
+		flush_edits(applier);
+	else
+		run_muted("", flush_events, applier);
 	MemoryContextSwitchTo(caller);
 	applier->culprit = (Culprit){.conflict = CONFLICT_NONE};
 	applier->events.len = 0;
-	applier->extra_rows = NIL;
+	applier->extra_rows = applier->referrals = NIL;
 	record_writer_reset(&applier->conflicts);
 	MemoryContextReset(applier->batch_context);
 }

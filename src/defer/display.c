@@ -60,7 +60,9 @@ display_of(Heading *heading, bool own_calls)
 	if (display)
 		return display;
 	display = heading->binding = palloc0(sizeof(Display));
-	member = heading->kind == RECORD_ROW ? member_by_number(heading->group, heading->number) : NULL;
+	member = heading->view ? member_of_view(heading->view) : NULL;
+	if (member == NULL && heading->kind == RECORD_ROW)
+		member = member_of_heading(heading);
 	display->object = heading->kind == RECORD_DDL ? heading->group : heading->object;
 	if (member && get_rel_name(member->relid))
 	{

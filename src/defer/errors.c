@@ -58,8 +58,8 @@ error_is_of_transaction(const ErrorData *error)
 {
 	int code = error->sqlerrcode;
 
-	return !error_is_contention(error) && code != ERRCODE_DISK_FULL &&
-		   code != ERRCODE_OUT_OF_MEMORY && code != ERRCODE_IO_ERROR &&
+	return !error_is_contention(error) && !error_is_of_suspension(error) &&
+		   code != ERRCODE_DISK_FULL && code != ERRCODE_OUT_OF_MEMORY && code != ERRCODE_IO_ERROR &&
 		   code != ERRCODE_READ_ONLY_SQL_TRANSACTION && code != ERRCODE_INDEX_CORRUPTED;
 }
 
@@ -119,9 +119,11 @@ record_failure(int64 id, const Culprit *culprit, const ErrorData *error)
 static void
 note_heading(Parking *parking, const Heading *heading)
 {
-	Member *member =
-		heading->kind == RECORD_ROW ? member_by_number(heading->group, heading->number) : NULL;
+	Member *member = heading->kind == RECORD_ROW ? member_of_heading(heading) : NULL;
 
+	if (heading->view)
+		catalog_query("INSERT INTO repl.error_view_data VALUES ($1, $2) ON CONFLICT DO NOTHING",
+					  "ul", heading->view, parking->id);
 	if (member)
 		parking->members = bms_add_member(parking->members, member->id);
 	parking->has_calls |= member == NULL && heading->kind != RECORD_MARKER;
@@ -218,7 +220,8 @@ read_parked(void *source, PieceVisitor visit, void *argument)
 static void
 delete_error(int64 id)
 {
-	catalog_query("WITH p AS (DELETE FROM repl.error_piece_data WHERE error = $1)"
+	catalog_query("WITH p AS (DELETE FROM repl.error_piece_data WHERE error = $1),"
+				  " v AS (DELETE FROM repl.error_view_data WHERE error = $1)"
 				  " DELETE FROM repl.error_data WHERE id = $1",
 				  "l", id);
 }

@@ -26,6 +26,7 @@
 #define SELECT_FEED                                                                                \
 	"SELECT p.log, p.destination, p.channel, g.log IS NOT NULL, p.incarnations, p.progress,"       \
 	" (SELECT 1 << slot FROM repl.master_data WHERE log = p.log AND site = p.destination),"        \
+	" EXISTS (SELECT FROM repl.updatable_data WHERE log = p.log), p.site,"                         \
 	" p.history, " POSITION_COLUMNS                                                                \
 	" FROM repl.feed_data p LEFT JOIN repl.master_group_data g USING (log) WHERE "
 
@@ -109,7 +110,9 @@ feed_from_row(CatalogRow row)
 				   .incarnations = row_text_list(row, 4),
 				   .progress = progress_decode(bytea_reader(row[5].value)),
 				   .slot_bit = (uint16) DatumGetInt32(row[6].value),
-				   .position = *position_in_history_from_row(&row[7])};
+				   .of_views = DatumGetBool(row[7].value),
+				   .site = row_text(row, 8),
+				   .position = *position_in_history_from_row(&row[9])};
 	return log_by_id(DatumGetInt32(row[0].value), &feed->log) ? feed : NULL;
 }
 
@@ -174,13 +177,13 @@ feed_new(int32 log, const char *destination, const char *channel)
 void
 feed_store(const Feed *feed)
 {
-	catalog_query("INSERT INTO repl.feed_data VALUES ($1, $2, $3, $4, $5, '0', 0, $6, $7, $8)"
+	catalog_query("INSERT INTO repl.feed_data VALUES ($1, $2, $3, $4, $5, '0', 0, $6, $7, $8, $9)"
 				  " ON CONFLICT (log, destination) DO UPDATE SET history = $3, next_xid = $4,"
-				  " running = $5, progress = $7, incarnations = $8",
-				  "itlddtBT", feed->log.id, feed->destination, feed->position.history, XID8OID,
+				  " running = $5, channel = $6, progress = $7, incarnations = $8, site = $9",
+				  "itlddtBTt", feed->log.id, feed->destination, feed->position.history, XID8OID,
 				  UInt64GetDatum(feed->position.next_xid), XID8ARRAYOID,
 				  position_running_array(&feed->position), feed->channel,
-				  bytes_to_bytea(progress_encode(&feed->progress)), feed->incarnations);
+				  bytes_to_bytea(progress_encode(&feed->progress)), feed->incarnations, feed->site);
 }
 
 void
@@ -189,8 +192,9 @@ feed_drop(int32 log, const char *destination)
 	Log queue;
 
 	destination_lock(destination);
-	catalog_query("DELETE FROM repl.feed_data WHERE log = $1 AND destination = $2", "it", log,
-				  destination);
+	catalog_query("WITH a AS (DELETE FROM repl.attempt_data WHERE log = $1)"
+				  " DELETE FROM repl.feed_data WHERE log = $1 AND destination = $2",
+				  "it", log, destination);
 	if (log_by_id(log, &queue))
 		CacheInvalidateRelcacheByRelid(log_signal_relation(&queue));
 	purge_at_commit(log, true);
@@ -260,9 +264,10 @@ refuse_queued_calls(const DdlEvent *event)
 	LockDatabaseObject(ForeignServerRelationId, server->serverid, 0, AccessExclusiveLock);
 	if (!event->cascade &&
 		backlog_size(feeds_of_destination(event->name, NULL), NULL).transactions > 0)
-		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-				errmsg("cannot drop link \"%s\" because calls are queued for it", event->name),
-				errhint("Push them, or pass cascade => true to discard them."));
+		ereport(
+			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg("cannot drop link \"%s\" because transactions are queued for it", event->name),
+			errhint("Push them, or pass cascade => true to discard them."));
 }
 
 /* Whoever takes the name next must not get them. */

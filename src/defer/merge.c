@@ -35,6 +35,7 @@ set_row(const Applier *applier, const Replica *replica, Row *row, const Field *i
 		if (image[i].length != FIELD_ABSENT || !row->exists)
 			row->fields[i] = image[i];
 	row->exists = image != NULL;
+	row->was_deleted |= image == NULL;
 	row->transaction = applier->culprit.transaction;
 	row->record = applier->culprit.record;
 }
@@ -129,7 +130,9 @@ merge_by_version(Applier *applier, const Replica *replica, Row *row, int64 stamp
 	TransactionKey key = applier->culprit.transaction->key;
 	Version version = {stamp, replica->origin_slot, key.history, key.xid};
 	Conflict conflict = conflict_of_change(applier, replica, row);
-	bool wins = !version_precedes(version, row->version);
+	/* An edit's site has no versions, but has seen the row's last change if it knew the row. */
+	bool wins = !version_precedes(version, row->version) ||
+				(replica->takes_edits && row_is_as_expected(replica, row));
 
 	conflict.method = RESOLVE_LATEST_CHANGE;
 	conflict.kept = unconstify(Field *, wins ? conflict.new_row : conflict.current);
@@ -152,8 +155,11 @@ merge_change(Applier *applier, Replica *replica, Row *row, int64 version)
 {
 	const Change *change = &replica->change;
 	Conflict conflict;
+	RecordMark recorded;
 	bool resolved;
 
+	if (row->hidden)
+		report_forbidden_row(replica->member.relid, replica->receiver);
 	if (replica->versions && version != 0)
 	{
 		merge_by_version(applier, replica, row, version);
@@ -167,6 +173,7 @@ merge_change(Applier *applier, Replica *replica, Row *row, int64 version)
 	if (applier->options.speculative)
 		report_concurrent_update();
 	conflict = conflict_of_change(applier, replica, row);
+	recorded = record_writer_mark(&applier->conflicts);
 	if (conflict.kind == CONFLICT_UPDATE)
 		resolved = merge_groups(applier, &conflict);
 	else if (conflict.kind == CONFLICT_UNIQUE)
@@ -175,6 +182,8 @@ merge_change(Applier *applier, Replica *replica, Row *row, int64 version)
 		record_conflict(applier, &conflict);
 	if (resolved)
 		set_row(applier, replica, row, conflict.kept);
+	else if ((resolved = refer_to_master(applier, replica, row, version)))
+		record_writer_rewind(&applier->conflicts, recorded);
 	else
 	{
 		applier->culprit.conflict = conflict.kind;
@@ -225,10 +234,12 @@ delete_everywhere(const Replica *replica, const Field *row)
 	StringInfoData body;
 	Log queue;
 
-	initStringInfo(&key);
-	initStringInfo(&body);
 	replica_require_privilege(replica, CHANGE_DELETE);
 	write_now(replica, row, NULL);
+	if (replica->takes_edits)
+		return;
+	initStringInfo(&key);
+	initStringInfo(&body);
 	write_key(&key, row, &replica->key);
 	write_number(&body, (uint64) version_of_own_change(replica->versions, bytes_written(&key),
 													   replica->member.slot, 1)

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -16,6 +17,7 @@
 #include "base/subtransaction.h"
 #include "defer/backlog.h"
 #include "defer/push.h"
+#include "defer/restart.h"
 #include "job/job.h"
 #include "link/definition.h"
 #include "link/link.h"
@@ -43,6 +45,7 @@ PG_FUNCTION_INFO_V1(repl_push);
 PG_FUNCTION_INFO_V1(repl_scheduled_push);
 PG_FUNCTION_INFO_V1(repl_schedule_push);
 PG_FUNCTION_INFO_V1(repl_set_push_enabled);
+PG_FUNCTION_INFO_V1(repl_restart_push);
 
 static Push
 whole_push(const char *destination)
@@ -50,8 +53,8 @@ whole_push(const char *destination)
 	return (Push){.destination = destination, .max_transactions = PG_INT64_MAX, .parallelism = 1};
 }
 
-static bool
-is_enabled(const char *destination)
+bool
+push_is_enabled(const char *destination)
 {
 	return catalog_row("SELECT FROM repl.destination_data WHERE link = $1 AND NOT enabled", "t",
 					   destination) == NULL;
@@ -115,7 +118,7 @@ push_to_all(FunctionCallInfo fcinfo, const Push *options)
 
 		push.destination = row_text(list_nth(turns, turn), 0);
 		push.patience = turn < count && count > 1 ? PATIENCE_MILLISECONDS : 0;
-		if (!is_enabled(push.destination))
+		if (!push_is_enabled(push.destination))
 			continue;
 		error = try_step(push_step, &push);
 		if (error && push.patience > 0 && !push.answered)
@@ -175,7 +178,7 @@ repl_push(PG_FUNCTION_ARGS)
 		return (Datum) 0;
 	}
 	push.destination = destination_argument(fcinfo, "repl.push()");
-	if (is_enabled(push.destination))
+	if (push_is_enabled(push.destination))
 		send_backlog(&push);
 	else
 		ereport(NOTICE, errmsg("pushing to \"%s\" is disabled", push.destination),
@@ -337,5 +340,23 @@ repl_set_push_enabled(PG_FUNCTION_ARGS)
 	(void) settings_to_change(destination);
 	catalog_query("UPDATE repl.destination_data SET enabled = $2 WHERE link = $1", "tb",
 				  destination, DatumGetBool(required_argument(fcinfo, 1, "enabled")));
+	PG_RETURN_VOID();
+}
+
+Datum
+repl_restart_push(PG_FUNCTION_ARGS)
+{
+	char *destination = destination_argument(fcinfo, "repl.restart_push()");
+	bool discard = DatumGetBool(required_argument(fcinfo, 1, "discard"));
+	ListCell *cell;
+
+	if (!has_privs_of_role(GetUserId(), link_lookup(destination)->owner))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_FOREIGN_SERVER, destination);
+	destination_lock(destination);
+	foreach(cell, feeds_of_destination(destination, NULL))
+		if (!((Feed *) lfirst(cell))->of_group)
+			feed_restart(lfirst(cell), discard);
+	catalog_query("UPDATE repl.destination_data SET last_error = NULL WHERE link = $1", "t",
+				  destination);
 	PG_RETURN_VOID();
 }

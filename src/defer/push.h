@@ -9,6 +9,7 @@
 
 #include "datatype/timestamp.h"
 
+extern bool push_is_enabled(const char *destination);
 extern Push push_whole_backlog(const char *destination);
 extern bool push_job_is_ready(int64 job, long *sleep);
 extern TimestampTz push_to_synchronous_masters(void);

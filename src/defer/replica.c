@@ -1,10 +1,11 @@
 /*
  * replica.c
- *		Opening a group's table for other sites' changes, and putting those in its terms.
+ *		Opening a member for other sites' changes, and putting those in its terms.
  */
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -19,6 +20,9 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "defer/replica.h"
+#include "log/storage.h"
+
+#define TABLE_PRIVILEGES (ACL_SELECT | ACL_INSERT | ACL_UPDATE | ACL_DELETE)
 
 /* A column as a heading has it. */
 typedef struct Source
@@ -65,8 +69,26 @@ find_unique_keys(Replica *replica, Relation rel)
 	}
 }
 
+static void
+prepare_for_edits(Replica *replica)
+{
+	const Member *member = &replica->member;
+
+	replica->takes_edits = true;
+	replica->passes_them_on = member->versioned || queue_demand(member->log).readers != NIL;
+	(void) LookupExplicitNamespace(get_namespace_name(get_rel_namespace(member->relid)), false);
+	if (replica->allowed == TABLE_PRIVILEGES)
+		return;
+	replica->column_privileges = palloc(replica->layout->width * sizeof(AclMode));
+	for (int i = 0; i < replica->layout->width; i++)
+		replica->column_privileges[i] =
+			replica->allowed |
+			pg_attribute_aclmask(member->relid, (AttrNumber) replica->layout->columns[i].id,
+								 replica->receiver, ACL_ALL_RIGHTS_COLUMN, ACLMASK_ALL);
+}
+
 Replica *
-replica_open(const Member *member, const char *origin)
+replica_open(const Member *member, const char *origin, bool takes_edits)
 {
 	Replica *replica = palloc0(sizeof(Replica));
 	Relation rel = table_open(member->relid, RowExclusiveLock);
@@ -78,9 +100,9 @@ replica_open(const Member *member, const char *origin)
 	replica->owner = rel->rd_rel->relowner;
 	replica->receiver = GetUserId();
 	replica->label = relation_sql_name(member->relid);
-	replica->allowed = pg_class_aclmask(member->relid, GetUserId(),
-										ACL_INSERT | ACL_UPDATE | ACL_DELETE, ACLMASK_ALL);
-	if (check_enable_rls(member->relid, InvalidOid, true) == RLS_ENABLED)
+	replica->allowed = pg_class_aclmask(member->relid, GetUserId(), TABLE_PRIVILEGES, ACLMASK_ALL);
+	replica->has_policies = check_enable_rls(member->relid, InvalidOid, true) == RLS_ENABLED;
+	if (replica->has_policies && !takes_edits)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("role \"%s\" cannot replicate to table %s, which has row security",
 					   GetUserNameFromId(GetUserId(), false), replica->label),
@@ -100,6 +122,8 @@ replica_open(const Member *member, const char *origin)
 	replica->origin_slot = slot ? DatumGetInt32(slot[0].value) : -1;
 	replica->change = make_change(layout->width);
 	replica->new_row = make_image(layout->width);
+	if (takes_edits)
+		prepare_for_edits(replica);
 	table_close(rel, NoLock);
 	return replica;
 }
@@ -209,25 +233,27 @@ bind_column(const Replica *replica, const Heading *heading, int column)
 static Replica *
 find_or_open(const Heading *heading, const char *origin, List **open)
 {
-	Member *member;
+	Member *member = member_of_heading(heading);
 	ListCell *cell;
 
-	foreach(cell, *open)
+	foreach(cell, member ? *open : NIL)
 	{
 		Replica *replica = lfirst(cell);
 
-		if (replica->member.number == heading->number &&
-			strcmp(replica->member.group, heading->group) == 0)
+		if (replica->member.id == member->id && replica->takes_edits == (heading->view != NULL))
 			return replica;
 	}
-	member = member_by_number(heading->group, heading->number);
-
 	/* Its alterations may change while we wait. */
 	if (member && OidIsValid(member->relid))
 	{
 		LockRelationOid(member->relid, RowExclusiveLock);
-		member = member_by_number(heading->group, heading->number);
+		member = member_of_heading(heading);
 	}
+	if (member == NULL && heading->view)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+			errmsg("table %s is neither in a master group nor an updatable view", heading->object),
+			errhint("Add it to a group, and run repl.retry_error()."));
 	if (member == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("table \"%s\" is not in master group \"%s\" at this site", heading->object,
@@ -235,7 +261,7 @@ find_or_open(const Heading *heading, const char *origin, List **open)
 				errhint("Run repl.add_table() again at the definition site."));
 	if (!OidIsValid(member->relid))
 		return NULL;
-	*open = lappend(*open, replica_open(member, origin));
+	*open = lappend(*open, replica_open(member, origin, heading->view != NULL));
 	return llast(*open);
 }
 
@@ -253,7 +279,8 @@ bind_heading(const Heading *heading, const char *origin, List **open)
 	binding->replica = replica;
 	binding->same = layout->width == replica->layout->width;
 	binding->sources = palloc(layout->width * sizeof(Source));
-	binding->added = added_values(replica, heading->alterations);
+	binding->added = heading->view ? make_image(replica->layout->width)
+								   : added_values(replica, heading->alterations);
 	binding->context = CreateStandaloneExprContext();
 	for (int i = 0; i < layout->width; i++)
 	{
@@ -344,6 +371,21 @@ replica_translate(const Heading *heading, ByteReader body)
 	return bytes_written(&out);
 }
 
+/* For the replica's "change". */
+static bool
+columns_allow(const Replica *replica, AclMode needed)
+{
+	const Change *change = &replica->change;
+
+	for (int i = 0; i < replica->layout->width; i++)
+		if ((change->kind != CHANGE_INSERT && change->old_row[i].length != FIELD_ABSENT &&
+			 (replica->column_privileges[i] & ACL_SELECT) == 0) ||
+			((needed == ACL_DELETE || change->new_row[i].length != FIELD_ABSENT) &&
+			 (replica->column_privileges[i] & needed) == 0))
+			return false;
+	return true;
+}
+
 void
 replica_require_privilege(const Replica *replica, ChangeKind kind)
 {
@@ -351,7 +393,8 @@ replica_require_privilege(const Replica *replica, ChangeKind kind)
 					 : kind == CHANGE_UPDATE ? ACL_UPDATE
 											 : ACL_DELETE;
 
-	if ((replica->allowed & needed) == 0)
+	if (replica->column_privileges ? !columns_allow(replica, needed)
+								   : (replica->allowed & needed) == 0)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("permission denied for table %s", replica->label),
 				errhint("Grant INSERT, UPDATE and DELETE on it to role \"%s\".",
@@ -363,16 +406,23 @@ Access
 replica_access(const Replica *replica, const RowKey *key, Snapshot snapshot)
 {
 	Access access = {replica_assume_owner(replica)};
+	WriteOptions options = {.triggers_may_query = true,
+							.check_domains = true,
+							.absent_is_default = true,
+							.skipped_triggers = {replica->takes_edits ? NULL : &member_triggers},
+							.index_checks = replica->index_checks,
+							.foreign_keys = replica->foreign_keys};
 
+	if (replica->has_policies)
+	{
+		options.inspect = policies_enforce;
+		options.inspector_argument = access.policies = policies_begin(
+			replica->member.relid, replica->layout->columns[replica->key.columns[0]].name,
+			replica->receiver);
+	}
 	access.target = target_open(replica->member.relid, RowExclusiveLock, replica->layout,
 								layout_names(replica->layout), key, snapshot);
-	access.writer =
-		writer_begin(access.target, (WriteOptions){.triggers_may_query = true,
-												   .check_domains = true,
-												   .absent_is_default = true,
-												   .skipped_triggers = &member_triggers,
-												   .index_checks = replica->index_checks,
-												   .foreign_keys = replica->foreign_keys});
+	access.writer = writer_begin(access.target, options);
 	return access;
 }
 
@@ -381,6 +431,8 @@ replica_release(Access access)
 {
 	(void) writer_end(access.writer);
 	target_close(access.target);
+	if (access.policies)
+		policies_end(access.policies);
 	identity_restore(access.saved);
 }
 

@@ -1,6 +1,6 @@
 /*
  * replica.h
- *		A master group's table, as other sites' changes are applied to it.
+ *		A member, as other sites' changes are applied to it.
  */
 #ifndef REPL_DEFER_REPLICA_H
 #define REPL_DEFER_REPLICA_H
@@ -10,6 +10,7 @@
 #include "apply/writer.h"
 #include "base/identity.h"
 #include "change/record.h"
+#include "defer/policy.h"
 #include "defer/rule.h"
 
 typedef struct Replica
@@ -31,6 +32,12 @@ typedef struct Replica
 	const char *origin; /* of the changes */
 	int32 origin_slot;
 
+	/* The edits of an updatable view are recorded as if they had been made here. */
+	bool takes_edits;
+	bool passes_them_on;
+	bool has_policies;			/* for the receiver */
+	AclMode *column_privileges; /* of the receiver, if it lacks any on the table; else NULL */
+
 	/* The batch at hand; see batch.c. */
 	struct rows_hash *rows;
 	StringInfoData row_order;
@@ -45,9 +52,10 @@ typedef struct Access
 	SavedIdentity saved;
 	Target *target;
 	Writer *writer;
+	Policies *policies; /* or NULL */
 } Access;
 
-extern Replica *replica_open(const Member *member, const char *origin);
+extern Replica *replica_open(const Member *member, const char *origin, bool takes_edits);
 extern SavedIdentity replica_assume_owner(const Replica *replica);
 extern Replica *replica_of(Heading *heading, const char *origin, List **open, uint64 binder,
 						   MemoryContext context);

@@ -96,14 +96,31 @@ rule_from_row(CatalogRow row, const Layout *layout)
 	foreach(cell, row_text_list(row, 2))
 		if (layout_position(layout, lfirst(cell)) >= 0)
 			rule->columns = bms_add_member(rule->columns, layout_position(layout, lfirst(cell)));
-	return (!row[2].isnull && rule->columns == NULL) || (!row[3].isnull && rule->by_column < 0)
-			   ? NULL
-			   : rule;
+	return rule;
+}
+
+/* Whether it has all that its method needs.  An inherited one has come from another site. */
+static bool
+rule_is_complete(const Rule *rule, CatalogRow row)
+{
+	bool appends =
+		rule->method == RESOLVE_APPEND_SITE_NAME || rule->method == RESOLVE_APPEND_SEQUENCE;
+	bool ranks = rule->method == RESOLVE_PRIORITY_GROUP || rule->method == RESOLVE_SITE_PRIORITY;
+	bool compares = rule->method >= RESOLVE_MAXIMUM && rule->method <= RESOLVE_EARLIEST_TIMESTAMP;
+
+	if (rule->method == RESOLVE_FUNCTION)
+		return true;
+	if (rule->conflict == CONFLICT_UPDATE
+			? appends
+			: rule->conflict == CONFLICT_DELETE || !(appends || rule->method == RESOLVE_DISCARD))
+		return false;
+	return (rule->by_column >= 0 || (row[3].isnull && !appends && !compares)) &&
+		   ranks == (rule->priorities && JB_ROOT_IS_OBJECT(rule->priorities));
 }
 
 /* The first group is that of all the rest. */
-static void
-add_to_group(Rules *rules, Rule *rule)
+static ColumnGroup *
+group_of(Rules *rules, const Rule *rule)
 {
 	ColumnGroup *rest = linitial(rules->groups);
 	ColumnGroup *group = rule->columns ? NULL : rest;
@@ -119,7 +136,7 @@ add_to_group(Rules *rules, Rule *rule)
 		rest->columns = bms_del_members(rest->columns, rule->columns);
 		rules->groups = lappend(rules->groups, group);
 	}
-	group->rules = lappend(group->rules, rule);
+	return group;
 }
 
 Rules
@@ -127,29 +144,34 @@ rules_load(const Member *member, const Layout *layout, const RowKey *key)
 {
 	ColumnGroup *rest = palloc0(sizeof(ColumnGroup));
 	Rules rules = {.groups = list_make1(rest)};
+	List *ended = NIL;
 	ListCell *cell;
 
 	rest->columns = bms_del_members(bms_add_range(NULL, 0, layout->width - 1), key_columns(key));
 	foreach(cell, catalog_query("SELECT method, conflict, columns, by_column, function, priorities,"
-								" search_path, time_zone FROM repl.resolution_data"
-								" WHERE log = $1 AND member = $2 AND method <> 'latest_change'"
-								" ORDER BY id",
+								" search_path, time_zone FROM repl.rule_data"
+								" WHERE log = $1 AND member = $2 ORDER BY id",
 								"ii", member->log, member->number))
 	{
-		Rule *rule = rule_from_row(lfirst(cell), layout);
+		CatalogRow row = lfirst(cell);
+		Rule *rule = rule_from_row(row, layout);
+		List **list = rule->conflict == CONFLICT_DELETE ? &rules.deletion : &rules.unique;
 
-		if (rule == NULL)
+		if (!row[2].isnull && rule->columns == NULL)
+			continue;
+		if (rule->conflict == CONFLICT_UPDATE)
+			list = &group_of(&rules, rule)->rules;
+		else if (rule->conflict == CONFLICT_UNIQUE && rule->columns == NULL)
+			rule->columns = key_columns(key);
+		if (member->view &&
+			(rule->method == RESOLVE_FUNCTION || rule->method == RESOLVE_LATEST_CHANGE))
+			ended = lappend(ended, list);
+		if (rule->method == RESOLVE_LATEST_CHANGE || list_member_ptr(ended, list) ||
+			!rule_is_complete(rule, row))
 			continue;
 		rules.has_function |= rule->method == RESOLVE_FUNCTION;
-		if (rule->conflict == CONFLICT_UPDATE)
-			add_to_group(&rules, rule);
-		else if (rule->conflict == CONFLICT_DELETE)
-			rules.deletion = lappend(rules.deletion, rule);
-		else
-		{
-			rule->columns = rule->columns ? rule->columns : key_columns(key);
-			rules.unique = lappend(rules.unique, rule);
-		}
+		*list = lappend(*list, rule);
 	}
+	rules.needs_master = ended != NIL;
 	return rules;
 }

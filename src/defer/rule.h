@@ -66,6 +66,7 @@ typedef struct Rules
 	List *unique;
 	List *deletion;
 	bool has_function;
+	bool needs_master; /* of an updatable view: some cannot be inherited, and end their lists */
 } Rules;
 
 /* The numeric types for which "additive" and "average" are defined. */

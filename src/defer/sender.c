@@ -18,6 +18,7 @@
 #include "base/identity.h"
 #include "base/site.h"
 #include "defer/protocol.h"
+#include "defer/restart.h"
 #include "defer/sender.h"
 #include "link/definition.h"
 #include "link/link.h"
@@ -223,7 +224,7 @@ report_out_of_step(const Feed *feed, const FeedProgress *claimed)
 				  "At the master that has the right rows, run repl.resync() for group \"%s\" and the other site.",
 				  feed->channel)
 			: errhint(
-				  "See repl.deferred_calls, then drop the link with cascade => true and create it again."));
+				  "See repl.deferred_calls for what would be sent, then run repl.restart_push() for the link."));
 }
 
 /* The reply's progress has been committed durably. */
@@ -249,6 +250,24 @@ take_progress(Sender *sender, bool complete)
 	}
 }
 
+/* Before anything is sent. */
+static void
+record_push(Sender *sender)
+{
+	ListCell *cell;
+
+	foreach(cell, sender->feeds)
+		if (((Feed *) lfirst(cell))->of_views)
+			feed_begin_attempt(lfirst(cell), pipeline_site_name(sender->lanes[0]));
+	/* Flushing a write of our own flushes every commit that the snapshot sees. */
+	catalog_query(
+		"INSERT INTO repl.destination_data (link, last_push) VALUES ($1, clock_timestamp())"
+		" ON CONFLICT (link) DO UPDATE SET last_push = excluded.last_push,"
+		" last_error = NULL, waiting_for = NULL",
+		"t", sender->push->destination);
+	XLogFlush(XactLastRecEnd);
+}
+
 static void
 deliver(Sender *sender)
 {
@@ -259,6 +278,7 @@ deliver(Sender *sender)
 		sender->lanes[i] = pipeline_open(push->destination, i + 1, i == 0 ? push->patience : 0);
 		push->answered = true;
 	}
+	record_push(sender);
 	for (int runs = 1;; runs++)
 	{
 		take_progress(sender, run(sender));
@@ -338,20 +358,14 @@ send_backlog(Push *push)
 					"t", push->destination) != NULL;
 	initStringInfo(&sender->end_record);
 
-	/* Flushing a write of our own flushes every commit that the snapshot sees. */
-	catalog_query(
-		"INSERT INTO repl.destination_data (link, last_push) VALUES ($1, clock_timestamp())"
-		" ON CONFLICT (link) DO UPDATE SET last_push = excluded.last_push,"
-		" last_error = NULL, waiting_for = NULL",
-		"t", push->destination);
-	XLogFlush(XactLastRecEnd);
-
 	deliver_as(owner, sender);
 	UnregisterSnapshot(sender->snapshot);
 	pfree(sender->chunk.out.data);
 	foreach(cell, sender->feeds)
 	{
 		feed_store(lfirst(cell));
+		if (((Feed *) lfirst(cell))->of_views)
+			feed_end_attempt(lfirst(cell));
 		purge_if_worthwhile(&((Feed *) lfirst(cell))->log);
 	}
 	if (push->waiting_for)

@@ -277,6 +277,7 @@ link_connect(Link *link, int patience)
 	settings = option_value(options, "options");
 	link->has_own_lock_timeout = settings && strstr(settings, "lock_timeout");
 	link->partner_since = 0;
+	namestrcpy(&link->site, "");
 	link->timeout =
 		1000 * (int) Min(Max(strtol(option_value(options, "connect_timeout"), NULL, 10), 0),
 						 PG_INT32_MAX / 1000);

@@ -52,6 +52,7 @@ typedef struct Link
 	TimestampTz idle_since;
 	TimestampTz partner_since; /* see decision.c */
 	bool has_own_lock_timeout; /* among its options */
+	NameData site;			   /* that it leads to; empty until asked */
 	bool outdated;			   /* to be closed once outside a transaction */
 
 	/* The present exchange. */
@@ -132,6 +133,7 @@ extern Link *pipeline_open(const char *name, int lane, int patience);
 extern void pipeline_send(Link *link, const char *sql, const char *argument, int length);
 extern bool pipeline_has_answer(Link *link);
 extern bytea *pipeline_answer(Link *link);
+extern char *pipeline_site_name(Link *link);
 extern void pipeline_close(Link *link);
 
 /* poll.c */

@@ -95,6 +95,21 @@ pipeline_answer(Link *link)
 	return value;
 }
 
+/* With no statement outstanding.  Takes a round trip for each connection. */
+char *
+pipeline_site_name(Link *link)
+{
+	if (NameStr(link->site)[0] == '\0')
+	{
+		bytea *name;
+
+		pipeline_send(link, "SELECT repl.site_name()", NULL, 0);
+		name = pipeline_answer(link);
+		namestrcpy(&link->site, name ? text_to_cstring(name) : "");
+	}
+	return pstrdup(NameStr(link->site));
+}
+
 /* Raises no error. */
 void
 pipeline_close(Link *link)

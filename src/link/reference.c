@@ -85,7 +85,7 @@ scanner_next(Scanner *scanner)
 }
 
 /* The token as an identifier, or NULL. */
-static const char *
+const char *
 token_name(const Scanner *scanner, const char *sql)
 {
 	const char *at = sql + scanner->location;

@@ -42,6 +42,8 @@ typedef struct Scanner
 extern void scanner_start(Scanner *scanner, const char *sql);
 extern void scanner_next(Scanner *scanner);
 extern const char *scanner_text(const Scanner *scanner);
+extern const char *token_name(const Scanner *scanner, const char *sql);
+
 extern List *try_raw_parser(const char *sql, ErrorData **error);
 extern void point_into_sql(void *sql);
 extern void report_syntax_error(ErrorData *error, const char *sql) __attribute__((noreturn));

@@ -122,7 +122,8 @@ build_capture(Capture *capture, Relation rel, const Trigger *trigger)
 		demand = log_demand(capture->log.id);
 		capture->root = capture->log.master;
 	}
-	if (demand.restored && demand.readers == NIL && lacks_statement_trigger(rel, trigger))
+	if ((capture->is_view || (demand.restored && demand.readers == NIL)) &&
+		lacks_statement_trigger(rel, trigger))
 		demand = (LogDemand){0};
 
 	/* Nobody will tell us if an uncommitted reader aborts. */
@@ -289,7 +290,7 @@ capture_stream(Capture *capture)
 static bool
 is_to_record(const Capture *capture)
 {
-	if (capture->member.id != 0 && is_muted(capture->member.group))
+	if (capture->member.id != 0 && !capture->is_view && is_muted(capture->member.group))
 		return false;
 	if (capture->suspended)
 		refuse_if_suspended(true, capture->member.group);

@@ -15,8 +15,9 @@ typedef struct CapturedColumn
 {
 	int index; /* in the slots of the table or partition that fires */
 	bool pinned;
-	bool changed; /* in the update at hand */
-	int group;	  /* of a member: equal within a column group */
+	bool changed;  /* in the update at hand */
+	int group;	   /* of a member: equal within a column group */
+	bool computed; /* of an updatable view: by its master */
 	Codec codec;
 } CapturedColumn;
 
@@ -41,11 +42,13 @@ typedef struct Capture
 	LogStream *stream;
 	uint64 stream_generation;
 
-	/* For a master group's table; else member.id is 0.  Of its pointers only "group" lasts. */
+	/* For a member; else member.id is 0.  Of its pointers only "group" lasts. */
 	Member member;
 	RowKey key;
 	bool suspended;
 	bool needs_whole_rows;
+	bool only_versions; /* its group has no other master */
+	bool is_view;
 } Capture;
 
 static inline void

@@ -80,17 +80,6 @@ log_by_id(int32 id, Log *log)
 	return found;
 }
 
-static Bitmapset *
-add_columns(Bitmapset *columns, Datum datum)
-{
-	ArrayType *array = DatumGetArrayTypeP(datum);
-	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
-
-	for (int i = 0; i < count; i++)
-		columns = bms_add_member(columns, ((int32 *) ARR_DATA_PTR(array))[i]);
-	return columns;
-}
-
 /* We do not know which columns such a view needs until it is a reader. */
 static void
 add_commit_views(LogDemand *demand, int32 id, int that_are_readers)
@@ -132,10 +121,10 @@ log_demand(int32 id)
 		demand.tentative |= TransactionIdIsValid(dirty.xmin);
 		demand.readers = lappend_int(
 			demand.readers, DatumGetInt32(catalog_column(rel, tuple, Anum_reader_log_reader)));
-		demand.wanted =
-			add_columns(demand.wanted, catalog_column(rel, tuple, Anum_reader_log_wanted));
-		demand.pinned =
-			add_columns(demand.pinned, catalog_column(rel, tuple, Anum_reader_log_pinned));
+		demand.wanted = bms_join(
+			demand.wanted, int_array_members(catalog_column(rel, tuple, Anum_reader_log_wanted)));
+		demand.pinned = bms_join(
+			demand.pinned, int_array_members(catalog_column(rel, tuple, Anum_reader_log_pinned)));
 		at_commit += DatumGetBool(catalog_column(rel, tuple, Anum_reader_log_at_commit)) &&
 					 !TransactionIdIsValid(dirty.xmin) && !TransactionIdIsValid(dirty.xmax);
 	}
@@ -215,11 +204,10 @@ queue_has_several_destinations(int32 id)
 	return several;
 }
 
-/* The positions with which a queue's destinations may come back. */
-List *
-queue_positions(int32 id)
+static List *
+positions_in(const char *table, int32 id)
 {
-	Relation rel = table_open(catalog_relation("feed_data"), AccessShareLock);
+	Relation rel = table_open(catalog_relation(table), AccessShareLock);
 	List *positions = NIL;
 	bool tentative;
 	ListCell *cell;
@@ -234,4 +222,11 @@ queue_positions(int32 id)
 	}
 	table_close(rel, AccessShareLock);
 	return positions;
+}
+
+/* The positions with which a queue's destinations, and the views that it serves, may come back. */
+List *
+queue_positions(int32 id)
+{
+	return list_concat(positions_in("feed_data", id), positions_in("updatable_data", id));
 }

@@ -1,6 +1,6 @@
 /*
  * enqueue.c
- *		Recording the changes of a master group's table in the group's queue.
+ *		Recording the changes of a member in its queue.
  *
  * A destination detects conflicts by the old row, so all of it is recorded, but for a value
  * in TOAST storage whose column group is untouched.
@@ -20,16 +20,51 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "log/captured.h"
+#include "log/edit.h"
 #include "log/version.h"
 
-/* Returns the group's demand, and gives the capture its member. */
+/* The columns that its query fills. */
+static void
+demand_view_columns(LogDemand *demand, const Member *member)
+{
+	const EditForm *form = edit_form(member);
+	ListCell *cell;
+
+	foreach(cell, form->table_columns)
+	{
+		AttrNumber attnum = get_attnum(member->relid, lfirst(cell));
+
+		if (attnum <= 0)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("materialized view %s has no column \"%s\"",
+						   relation_sql_name(member->relid), (char *) lfirst(cell)),
+					errhint("Add it again, or take it out of the query with repl.alter_mview()."));
+		demand->wanted = bms_add_member(demand->wanted, attnum);
+		if (bms_is_member(foreach_current_index(cell), form->key))
+			demand->pinned = bms_add_member(demand->pinned, attnum);
+	}
+}
+
+/* Returns its key. */
+static RowKey
+demand_table_columns(LogDemand *demand, const Member *member)
+{
+	RowKey key;
+	Layout *layout = table_layout(member->relid, &key);
+
+	for (int i = 0; i < layout->width; i++)
+		demand->wanted = bms_add_member(demand->wanted, layout->columns[i].id);
+	for (int i = 0; i < key.count; i++)
+		demand->pinned = bms_add_member(demand->pinned, layout->columns[key.columns[i]].id);
+	return key;
+}
+
+/* Returns the queue's demand, and gives the capture its member. */
 LogDemand
 enqueue_find_demand(Capture *capture, int32 member_id)
 {
 	Member *member = member_by_id(member_id);
 	LogDemand demand = {0};
-	Layout *layout;
-	RowKey key;
 
 	if (member == NULL || !member->active || !table_is_within(capture->relid, member->relid))
 		return demand;
@@ -38,13 +73,16 @@ enqueue_find_demand(Capture *capture, int32 member_id)
 	demand = queue_demand(member->log);
 	if (!log_by_id(member->log, &capture->log))
 		return (LogDemand){0};
-	layout = table_layout(member->relid, &key);
-	for (int i = 0; i < layout->width; i++)
-		demand.wanted = bms_add_member(demand.wanted, layout->columns[i].id);
-	for (int i = 0; i < key.count; i++)
-		demand.pinned = bms_add_member(demand.pinned, layout->columns[key.columns[i]].id);
+	if (member->view)
+		demand_view_columns(&demand, member);
+	else
+		capture->key = demand_table_columns(&demand, member);
+	capture->is_view = member->view != NULL;
+	capture->only_versions =
+		demand.readers == NIL && member->versioned && member_has_branches(member);
+	if (capture->only_versions)
+		demand.readers = list_make1_int(0);
 	capture->root = member->relid;
-	capture->key = key;
 	capture->suspended = demand.suspended;
 	capture->member = *member;
 	capture->member.group = MemoryContextStrdup(capture->context, member->group);
@@ -56,12 +94,17 @@ void
 enqueue_describe(Capture *capture, Layout *layout)
 {
 	const Member *member = &capture->member;
-	ByteReader heading = heading_encode(member_heading(member, layout));
+	Heading described =
+		member->view ? edit_heading(edit_form(member), layout) : member_heading(member, layout);
+	ByteReader heading = heading_encode(described);
 	ListCell *cell;
 	ListCell *name;
 
 	write_bytes(&capture->layout, heading.at, bytes_length(heading));
-	capture->needs_whole_rows = member->versioned;
+	for (int i = 0; i < layout->width; i++)
+		capture->columns[i].computed = described.layout->columns[i].name[0] == '\0';
+	/* A view's master may have other column groups by the time that it gets the edit. */
+	capture->needs_whole_rows = member->versioned || member->view;
 	foreach(cell, catalog_query("SELECT conflict = 'update', columns FROM repl.resolution_data"
 								" WHERE log = $1 AND member = $2",
 								"ii", member->log, member->number))
@@ -89,6 +132,12 @@ old_value_is_needed(const Capture *capture, const CapturedColumn *column, const 
 	return false;
 }
 
+static TimestampTz
+time_of_change(void)
+{
+	return edit_time != 0 ? edit_time : GetCurrentTimestamp();
+}
+
 static int64
 draw_version(Capture *capture, const TupleTableSlot *row, bool inserted)
 {
@@ -102,7 +151,7 @@ draw_version(Capture *capture, const TupleTableSlot *row, bool inserted)
 	if (inserted)
 		version_lock_absent(versions, bytes_written(&key), RowExclusiveLock);
 	version = version_of_own_change(versions, bytes_written(&key), capture->member.slot,
-									GetCurrentTimestamp());
+									time_of_change());
 	versions_close(versions);
 	pfree(key.data);
 	return version.stamp;
@@ -112,19 +161,44 @@ static void
 write_record(Capture *capture, const TupleTableSlot *old, const TupleTableSlot *new, uint64 stamp)
 {
 	ChangeKind kind = old == NULL ? CHANGE_INSERT : new == NULL ? CHANGE_DELETE : CHANGE_UPDATE;
-	int64 version =
-		capture->member.versioned ? draw_version(capture, old ? old : new, old == NULL) : 0;
-	StringInfo out = buffer_start_record(capture_stream(capture), kind);
+	int64 version = capture->member.versioned ? draw_version(capture, old ? old : new, old == NULL)
+					: capture->is_view		  ? time_of_change()
+											  : 0;
+	StringInfo out;
 
+	if (capture->only_versions)
+		return;
+	out = buffer_start_record(capture_stream(capture), kind);
 	write_number(out, stamp);
 	write_number(out, version);
 	write_byte(out, kind);
 	for (int i = 0; old && i < capture->width; i++)
 		write_column(out, &capture->columns[i], old,
-					 new == NULL || old_value_is_needed(capture, &capture->columns[i], old));
+					 !capture->columns[i].computed &&
+						 (new == NULL || old_value_is_needed(capture, &capture->columns[i], old)));
 	for (int i = 0; new != NULL &&i < capture->width; i++)
-		write_column(out, &capture->columns[i], new, old == NULL || capture->columns[i].changed);
+		write_column(out, &capture->columns[i], new,
+					 !capture->columns[i].computed && (old == NULL || capture->columns[i].changed));
 	buffer_end_record();
+}
+
+/* The master would not take such a value, and the next refresh would remove it. */
+static void
+refuse_computed_values(const Capture *capture, const TupleTableSlot *new, bool inserted)
+{
+	for (int i = 0; i < capture->width; i++)
+	{
+		const CapturedColumn *column = &capture->columns[i];
+
+		if (column->computed && (inserted ? !new->tts_isnull[column->index] : column->changed))
+			ereport(
+				ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
+				errmsg("cannot set column \"%s\" of materialized view %s",
+					   get_attname(capture->relid, (AttrNumber) (column->index + 1), false),
+					   relation_sql_name(capture->root)),
+				errhint(
+					"Its master generates it. Leave it out; the next refresh brings its value."));
+	}
 }
 
 /* The rows are extracted, and an update's changed columns marked. */
@@ -132,6 +206,8 @@ void
 enqueue_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new, bool key_changed,
 			   bool just_now)
 {
+	if (new && capture->is_view)
+		refuse_computed_values(capture, new, old == NULL);
 	if (old)
 		write_record(capture, old, key_changed ? NULL : new, old_row_stamp(old));
 	if (old == NULL || key_changed)

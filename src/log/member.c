@@ -1,6 +1,6 @@
 /*
  * member.c
- *		The tables of master groups, whose changes are recorded in their group's queue.
+ *		The tables whose changes are recorded in a queue: a master group's, and updatable views.
  */
 #include "postgres.h"
 
@@ -15,11 +15,12 @@
 #include "base/names.h"
 #include "log/member.h"
 
-#define SELECT_MEMBER                                                                              \
-	"SELECT m.id, m.number, m.log, g.name, coalesce(m.tbl::oid, 0), m.active, g.slot,"             \
-	" EXISTS (SELECT FROM repl.resolution_data r WHERE r.log = m.log AND r.member = m.number"      \
-	"         AND r.method = 'latest_change'), m.alterations, m.search_path, m.time_zone"          \
-	" FROM repl.member_data m JOIN repl.master_group_data g USING (log) WHERE "
+#define SELECT_MEMBER                                                                                \
+	"SELECT m.id, m.number, m.log, coalesce(g.name, ''), coalesce(m.tbl::oid, 0), m.active, g.slot," \
+	" EXISTS (SELECT FROM repl.resolution_data r WHERE r.log = m.log AND r.member = m.number"        \
+	"         AND r.method = 'latest_change'), m.alterations, m.search_path, m.time_zone, u.id"      \
+	" FROM repl.member_data m LEFT JOIN repl.master_group_data g USING (log)"                        \
+	" LEFT JOIN repl.updatable_data u ON (u.log, u.mview) = (m.log, m.number) WHERE "
 
 /* A truncation is recorded before it happens, as deletions. */
 const TriggerFamily member_triggers = {.prefix = "repl_group_",
@@ -48,11 +49,12 @@ member_from_row(CatalogRow row)
 					   .versioned = DatumGetBool(row[7].value),
 					   .alterations = row_text_list(row, 8),
 					   .search_path = row_text(row, 9),
-					   .time_zone = row_text(row, 10)};
+					   .time_zone = row_text(row, 10),
+					   .view = DatumGetUUIDP(row[11].value)};
 	return member;
 }
 
-/* These three return NULL if there is none. */
+/* These return NULL if there is none. */
 Member *
 member_by_id(int32 id)
 {
@@ -66,10 +68,53 @@ member_by_number(const char *group, int32 number)
 		catalog_row(SELECT_MEMBER "g.name = $1 AND m.number = $2", "ti", group, number));
 }
 
+/* In a group, or an updatable view. */
+Member *
+member_to_edit(Oid relid)
+{
+	return member_from_row(catalog_row(SELECT_MEMBER "m.tbl = $1 AND m.active", "o", relid));
+}
+
+/* In a group. */
 Member *
 member_of_table(Oid relid)
 {
-	return member_from_row(catalog_row(SELECT_MEMBER "m.tbl = $1 AND m.active", "o", relid));
+	Member *member = member_to_edit(relid);
+
+	return member && member->view == NULL ? member : NULL;
+}
+
+Member *
+member_of_view(const pg_uuid_t *view)
+{
+	return member_from_row(catalog_row(SELECT_MEMBER "u.id = $1", "u", view));
+}
+
+/*
+ * Where a heading's rows are to go.  Edits name their group by its ID; if the table has no longer
+ * that place, its name counts, and its alterations are unknown.
+ */
+Member *
+member_of_heading(const Heading *heading)
+{
+	Member *member;
+
+	if (heading->view == NULL)
+		return member_by_number(heading->group, heading->number);
+	member =
+		member_from_row(catalog_row(SELECT_MEMBER "g.id::text = $1 AND m.number = $2 AND m.active",
+									"ti", heading->group, heading->number));
+	if (member)
+		return member;
+	member = member_from_row(catalog_row(
+		SELECT_MEMBER
+		"m.tbl = (SELECT c.oid FROM pg_class c, parse_ident($1) name"
+		" WHERE relname = name[2]::name AND relnamespace = to_regnamespace(quote_ident(name[1])))"
+		" AND m.active",
+		"t", heading->object));
+	if (member)
+		member->alterations = NIL;
+	return member;
 }
 
 Member *
@@ -92,6 +137,7 @@ member_heading(const Member *member, Layout *layout)
 					 .group = member->group,
 					 .number = member->number,
 					 .alterations = list_length(member->alterations) / ALTERATION_WIDTH,
+					 .view = member->view,
 					 .object = get_rel_name(member->relid),
 					 .layout = layout};
 }
@@ -196,4 +242,10 @@ refuse_if_suspended(bool suspended, const char *group)
 				errmsg("master group \"%s\" is suspended", group),
 				errhint("At its definition site, run: SELECT repl.resume(%s);",
 						quote_literal_cstr(quote_identifier(group))));
+}
+
+bool
+error_is_of_suspension(const ErrorData *error)
+{
+	return error->funcname && strcmp(error->funcname, "refuse_if_suspended") == 0;
 }

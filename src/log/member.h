@@ -1,6 +1,6 @@
 /*
  * member.h
- *		The tables of master groups, whose changes are recorded in their group's queue.
+ *		The tables whose changes are recorded in a queue: a master group's, and updatable views.
  */
 #ifndef REPL_LOG_MEMBER_H
 #define REPL_LOG_MEMBER_H
@@ -28,6 +28,9 @@ typedef struct Member
 	const char *search_path;
 	const char *time_zone;
 	List *alterations; /* by replicated DDL; see ALTERATION_WIDTH */
+
+	/* An updatable view has this ID, its entry's as its number, and "" as its group. */
+	const pg_uuid_t *view;
 } Member;
 
 extern const TriggerFamily member_triggers;
@@ -35,11 +38,15 @@ extern const TriggerFamily member_triggers;
 extern Member *member_by_id(int32 id);
 extern Member *member_by_number(const char *group, int32 number);
 extern Member *member_of_table(Oid relid);
+extern Member *member_to_edit(Oid relid);
+extern Member *member_of_heading(const Heading *heading);
+extern Member *member_of_view(const pg_uuid_t *view);
 extern Member *member_lookup(Oid relid);
 extern Heading member_heading(const Member *member, Layout *layout);
 extern Layout *table_layout(Oid relid, RowKey *key);
 extern bool is_muted(const char *group);
 extern void run_muted(const char *group, void (*step)(void *), void *argument);
 extern void refuse_if_suspended(bool suspended, const char *group);
+extern bool error_is_of_suspension(const ErrorData *error);
 
 #endif

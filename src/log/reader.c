@@ -49,6 +49,7 @@ reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *to
 	Reader reader = {.why_not = "the view has no position in the log yet", .signature = signature};
 	CatalogRow position;
 	CatalogRow row;
+	bool is_own;
 
 	(void) lock_name(name->name, AccessShareLock, true);
 	if (token == NULL)
@@ -61,7 +62,8 @@ reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *to
 						 "dropped, or a database was restored or lost commits";
 		return reader;
 	}
-	if (strcmp(row_text(row, 0), name->name) == 0)
+	is_own = strcmp(row_text(row, 0), name->name) == 0;
+	if (is_own || strncmp(row_text(row, 0), FILE_READER_PREFIX, strlen(FILE_READER_PREFIX)) == 0)
 		reader.predecessor = DatumGetInt32(position[0].value);
 	if (strcmp(row_text(row, 2), signature) != 0)
 	{
@@ -71,7 +73,7 @@ reader_resume(const ReaderName *name, const char *signature, const pg_uuid_t *to
 	reader.number = DatumGetInt64(position[1].value);
 	reader.memo = position[2].isnull ? NULL : DatumGetByteaPP(position[2].value);
 	reader.position = position_from_row(&position[3]);
-	if (DatumGetObjectId(row[1].value) == GetUserId())
+	if (is_own && DatumGetObjectId(row[1].value) == GetUserId())
 		reader.id = reader.predecessor;
 	return reader;
 }
@@ -227,25 +229,30 @@ reader_confirm(const char *name, const pg_uuid_t *token)
 		return;
 	if (token == NULL)
 	{
-		drop_readers(catalog_query("SELECT id FROM repl.reader_data WHERE name = $1 AND owner = $2",
-								   "to", name, GetUserId()));
+		drop_readers(catalog_query(
+			"WITH b AS (DELETE FROM repl.branch_data WHERE reader = $1 AND owner = $2)"
+			" SELECT id FROM repl.reader_data WHERE name = $1 AND owner = $2",
+			"to", name, GetUserId()));
 		return;
 	}
-	foreach(cell, catalog_query(
-					  "WITH confirmed AS ("
-					  "  SELECT r.id, r.replaces, p.number"
-					  "  FROM repl.position_data p JOIN repl.reader_data r ON r.id = p.reader"
-					  "  WHERE p.token = $3 AND r.name = $1 AND r.owner = $2),"
-					  " earlier AS ("
-					  "  DELETE FROM repl.position_data"
-					  "  WHERE reader = (SELECT id FROM confirmed)"
-					  "    AND number < (SELECT number FROM confirmed))"
-					  " SELECT r.id, true FROM confirmed c, repl.reader_data r"
-					  " WHERE r.name = $1 AND r.id < c.id AND (r.owner = $2 OR r.id = c.replaces)"
-					  " UNION ALL"
-					  " SELECT log, false FROM repl.reader_log_data"
-					  " WHERE reader = (SELECT id FROM confirmed)",
-					  "tou", name, GetUserId(), token))
+	foreach(
+		cell,
+		catalog_query(
+			"WITH confirmed AS ("
+			"  SELECT r.id, r.replaces, p.number"
+			"  FROM repl.position_data p JOIN repl.reader_data r ON r.id = p.reader"
+			"  WHERE p.token = $3 AND r.name = $1 AND r.owner = $2),"
+			" earlier AS ("
+			"  DELETE FROM repl.position_data"
+			"  WHERE reader = (SELECT id FROM confirmed)"
+			"    AND number < (SELECT number FROM confirmed))"
+			" SELECT r.id, true FROM confirmed c, repl.reader_data r"
+			" WHERE r.name = $1 AND r.id < c.id AND r.owner = $2"
+			" UNION SELECT r.id, true FROM confirmed c JOIN repl.reader_data r ON r.id = c.replaces"
+			" UNION ALL"
+			" SELECT log, false FROM repl.reader_log_data"
+			" WHERE reader = (SELECT id FROM confirmed)",
+			"tou", name, GetUserId(), token))
 	{
 		CatalogRow row = lfirst(cell);
 

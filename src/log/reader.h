@@ -8,6 +8,9 @@
 #include "log/position.h"
 #include "log/storage.h"
 
+/* Of a reader that holds a position for a file, until a view comes back with that. */
+#define FILE_READER_PREFIX "file-"
+
 typedef struct ReaderName
 {
 	const char *name; /* unique among all sites */

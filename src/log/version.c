@@ -148,7 +148,8 @@ version_lock_absent(const Versions *versions, ByteReader key, LOCKMODE mode)
 
 /*
  * Removes the versions that every master but their own has reported applying.  Whatever
- * such a master had done before reached us ahead of its report, unless it is parked.
+ * such a master had done before reached us ahead of its report, unless it is parked.  The edits
+ * of an updatable view can be as old as its last refresh.
  */
 void
 versions_purge(int32 log)
@@ -164,10 +165,14 @@ versions_purge(int32 log)
 		"    LEFT JOIN repl.passed_data p ON (p.log, p.site, p.origin) = ($1, y.site, o.site)"
 		"    WHERE y.log = $1 AND y.slot NOT IN (o.slot, g.slot) ORDER BY 1, 2 LIMIT 1) l ON true"
 		"  WHERE o.log = $1),"
+		" branches AS MATERIALIZED ("
+		"  SELECT member, extract(epoch FROM min(last_sync) - '2000-01-01Z') * 1e6 AS stamp"
+		"  FROM repl.branch_data WHERE member IN (SELECT id FROM repl.member_data WHERE log = $1) GROUP BY member),"
 		" gone AS ("
 		"  DELETE FROM repl.version_data v USING repl.member_data m"
 		"  WHERE m.log = $1 AND v.member = m.id AND v.key <> ''"
 		"    AND NOT EXISTS (SELECT FROM repl.error_data WHERE m.id = ANY (members))"
+		"    AND NOT EXISTS (SELECT FROM branches b WHERE b.member = m.id AND b.stamp <= v.stamp)"
 		"    AND NOT EXISTS (SELECT FROM horizon h WHERE h.slot = v.slot"
 		"                    AND (v.history > h.history"
 		"                         OR v.history = h.history AND v.xid >= h.xid))"

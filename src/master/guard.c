@@ -146,6 +146,16 @@ require_recording(const DdlEvent *event, const Member *member)
 }
 
 static void
+require_recording_of_edits(const Member *member)
+{
+	if (!triggers_intact(&member_triggers, member->id, member->relid))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot keep the edits of updatable view %s from being recorded",
+					   relation_sql_name(member->relid)),
+				errhint("Our triggers must stay on; name your own one by one."));
+}
+
+static void
 follow_shape(const Member *member)
 {
 	char *shape = table_shape(member->relid);
@@ -188,6 +198,12 @@ follow_table_event(const DdlEvent *event, int32 id)
 		return;
 	ddl_maintain_triggers(event, &member_triggers, id);
 
+	if (member->view)
+	{
+		if (event->kind == DDL_TRIGGER_WEAKENED)
+			require_recording_of_edits(member);
+		return;
+	}
 	/* A restore makes keys and triggers one at a time. */
 	if (!group_lookup(member->group)->claimed)
 		return;
@@ -219,7 +235,7 @@ forget_dropped_tables(void)
 	{
 		Member *member = member_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value));
 
-		if (member == NULL)
+		if (member == NULL || member->view)
 			continue;
 		if (member->active && group_lookup(member->group)->claimed)
 			refuse_unless_allowed(member, row_text(lfirst(cell), 1), "drop");
@@ -248,7 +264,7 @@ follow_changed_name(void)
 	{
 		Member *member = member_by_id(DatumGetInt32(((CatalogRow) lfirst(cell))[0].value));
 
-		if (member && group_lookup(member->group)->claimed)
+		if (member && member->view == NULL && group_lookup(member->group)->claimed)
 			follow_shape(member);
 	}
 }

@@ -238,7 +238,7 @@ repl_add_resolution(PG_FUNCTION_ARGS)
 {
 	Oid relid = DatumGetObjectId(required_argument(fcinfo, ARGUMENT_TABLE, "tbl"));
 	MasterGroup *group = group_to_define(member_lookup(relid)->group);
-	Replica *table = replica_open(member_lookup(relid), "");
+	Replica *table = replica_open(member_lookup(relid), "", false);
 	Rule rule = {.method = parse_keyword(text_argument(fcinfo, ARGUMENT_METHOD, "method"),
 										 resolution_names, "method"),
 				 .conflict = parse_keyword(text_argument(fcinfo, ARGUMENT_CONFLICT, "conflict"),

@@ -239,6 +239,7 @@ restart(const MasterGroup *group, const List *unused)
 		"       WHERE member IN (SELECT id FROM repl.member_data WHERE log = $1)),"
 		" p AS (DELETE FROM repl.passed_data WHERE log = $1),"
 		" e AS (DELETE FROM repl.error_data WHERE NOT has_calls"
+		"       AND id NOT IN (SELECT error FROM repl.error_view_data)"
 		"       AND members <@ ARRAY(SELECT id FROM repl.member_data WHERE log = $1) RETURNING id)"
 		" DELETE FROM repl.error_piece_data WHERE error IN (TABLE e)",
 		"it", group->queue.id, site_incarnation());

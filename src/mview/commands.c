@@ -23,6 +23,7 @@
 #include "mview/refresh.h"
 #include "mview/scheduled.h"
 #include "mview/table.h"
+#include "mview/updatable.h"
 
 PG_FUNCTION_INFO_V1(repl_create_mview);
 PG_FUNCTION_INFO_V1(repl_alter_mview);
@@ -85,8 +86,8 @@ text_is_set(FunctionCallInfo fcinfo, int number)
 }
 
 /* For method fast, this creates missing logs or fails. */
-static Answer *
-describe(Mview *mview)
+Answer *
+mview_prepare(Mview *mview)
 {
 	return mview_describe(mview, mview->method == METHOD_FAST && !mview->on_commit
 									 ? WISH_PREPARATION
@@ -114,8 +115,8 @@ find_prebuilt_table(RangeVar *name)
 }
 
 /* Fails early, before the master is asked anything. */
-static void
-name_view(Mview *mview, RangeVar *name)
+void
+mview_name(Mview *mview, RangeVar *name)
 {
 	Oid schema;
 
@@ -148,6 +149,24 @@ store_query(Mview *mview, const Answer *description)
 	(void) mviews_in_dependency_order(list_make1_oid(mview->relid), true);
 }
 
+/* Makes all of a new view but its rows, index and schedule. */
+void
+mview_establish(Mview *mview, RangeVar *name, const Answer *description, const char *tablespace,
+				const char *storage)
+{
+	List *columns = mview_column_definitions(mview, description);
+
+	mview->query_columns = layout_names(description->layout);
+	if (!mview->prebuilt)
+		mview->relid = table_create(name, columns, tablespace, storage,
+									description->key.count > 0 || description->slice_is_one_row);
+	mview_insert(mview, 0);
+	store_query(mview, description);
+	triggers_install(&guard_triggers, mview->id, mview->relid);
+	if (mview->updatable)
+		updatable_enroll(mview, description);
+}
+
 Datum
 repl_create_mview(PG_FUNCTION_ARGS)
 {
@@ -156,12 +175,11 @@ repl_create_mview(PG_FUNCTION_ARGS)
 	Mview mview = {.method = parse_keyword(text_argument(fcinfo, CREATE_METHOD, "method"),
 										   method_names, "method"),
 				   .prebuilt = build == BUILD_PREBUILT,
-				   .on_commit = flag_is_set(fcinfo, CREATE_ON_COMMIT)};
+				   .on_commit = flag_is_set(fcinfo, CREATE_ON_COMMIT),
+				   .updatable = flag_is_set(fcinfo, CREATE_UPDATABLE)};
 	Answer *description;
-	List *columns;
 
 	PreventCommandIfReadOnly("repl.create_mview()");
-	refuse_unsupported(flag_is_set(fcinfo, CREATE_UPDATABLE), "updatable");
 	refuse_unsupported(flag_is_set(fcinfo, CREATE_REWRITE), "rewrite");
 	if (mview.prebuilt &&
 		(text_is_set(fcinfo, CREATE_TABLESPACE) || text_is_set(fcinfo, CREATE_STORAGE)))
@@ -169,27 +187,21 @@ repl_create_mview(PG_FUNCTION_ARGS)
 				errmsg("a prebuilt table keeps its tablespace and storage parameters"),
 				errhint("Change them with ALTER TABLE."));
 
-	name_view(&mview, name);
+	mview_name(&mview, name);
 	definition_set(&mview, text_argument(fcinfo, CREATE_QUERY, "query"));
 	commit_view_check(&mview, optional_text_argument(fcinfo, CREATE_SCHEDULE));
-	description = describe(&mview);
-	columns = mview_column_definitions(&mview, description);
-	mview.query_columns = layout_names(description->layout);
-	if (!mview.prebuilt)
-		mview.relid = table_create(name, columns, optional_text_argument(fcinfo, CREATE_TABLESPACE),
-								   optional_text_argument(fcinfo, CREATE_STORAGE),
-								   description->key.count > 0 || description->slice_is_one_row);
-	mview_insert(&mview, 0);
-	store_query(&mview, description);
+	updatable_check(&mview);
+	description = mview_prepare(&mview);
+	mview_establish(&mview, name, description, optional_text_argument(fcinfo, CREATE_TABLESPACE),
+					optional_text_argument(fcinfo, CREATE_STORAGE));
 	mview_set_schedule(
 		&mview, optional_text_argument(fcinfo, CREATE_SCHEDULE),
 		PG_ARGISNULL(CREATE_NEXT_DATE) ? NULL : &(TimestampTz){PG_GETARG_INT64(CREATE_NEXT_DATE)});
-	triggers_install(&guard_triggers, mview.id, mview.relid);
 	if (mview.on_commit)
 		commit_view_subscribe(&mview, true);
 	if (build == BUILD_IMMEDIATE)
-		refresh_completely(&mview, RELOAD_NEW_TABLE);
-	else if (build == BUILD_DEFERRED)
+		refresh_new_views(list_make1(&mview));
+	else if (build == BUILD_DEFERRED || mview.updatable)
 	{
 		index_ensure(&mview, description);
 		mview_save(&mview);
@@ -209,13 +221,18 @@ replace_query(Mview *mview, const char *query)
 
 	definition_set(mview, query);
 	commit_view_check(mview, NULL);
+	updatable_check(mview);
 	if (!before.link != !mview->link || (before.link && strcmp(before.link, mview->link) != 0))
 	{
-		mview_leave_master(&before);
+		if (mview->updatable)
+			updatable_move(&before, mview);
+		mview_leave_for_good(&before);
 		mview->reads_as = NULL;
 	}
 	mview->position = NULL;
-	description = describe(mview);
+	/* Before we lock a table there, to create its log. */
+	updatables_push(list_make1(mview));
+	description = mview_prepare(mview);
 	columns = mview_column_definitions(mview, description);
 	mview->table_columns = mview->query_columns = layout_names(description->layout);
 	index_drop_if_stale(mview, description);
@@ -276,12 +293,16 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 	if (!PG_ARGISNULL(ALTER_ON_COMMIT))
 		mview->on_commit = PG_GETARG_BOOL(ALTER_ON_COMMIT);
 	commit_view_check(mview, schedule_after(fcinfo, mview));
+	if (method && mview->method == METHOD_FAST && query == NULL)
+		updatables_push(list_make1(mview));
+	else if (query == NULL)
+		updatable_check(mview);
 	if (!mview_follows_log(mview))
 		mview_leave_master(mview);
 	if (query)
 		replace_query(mview, query);
 	else if (method && mview->method == METHOD_FAST)
-		(void) describe(mview);
+		(void) mview_prepare(mview);
 	if (!mview->has_parts || !mview_follows_log(mview))
 		parts_drop(mview);
 	mview_save(mview);
@@ -291,7 +312,7 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 	/* Without a position, a view that must be fast could not be refreshed. */
 	if (switch_on_commit(mview, was_on_commit, query != NULL) || query ||
 		(method && mview->method == METHOD_FAST && mview->populated && !followed))
-		refresh_completely(mview, RELOAD_NONE);
+		refresh_completely(mview);
 	PG_RETURN_VOID();
 }
 
@@ -299,7 +320,12 @@ repl_alter_mview(PG_FUNCTION_ARGS)
 void
 mview_forget(Mview *mview)
 {
-	mview_leave_master(mview);
+	if (mview->updatable)
+	{
+		updatable_deliver_last(mview);
+		updatable_forget(mview);
+	}
+	mview_leave_for_good(mview);
 	commit_view_unsubscribe(mview);
 	mview_set_schedule(mview, NULL, NULL);
 	mview_delete(mview);

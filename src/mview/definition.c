@@ -22,6 +22,7 @@
 #include "base/compat.h"
 #include "base/names.h"
 #include "link/reference.h"
+#include "mview/binding.h"
 #include "mview/definition.h"
 #include "mview/parts.h"
 #include "mview/table.h"
@@ -54,7 +55,8 @@ only_select(const List *statements)
 
 /* As a subquery, it can neither write nor have INTO, and its literals get a type. */
 static Query *
-analyze_as_subquery(Node *select, const char *sql, bool stored)
+analyze_as_subquery(Node *select, const char *sql, bool stored, const List *binding,
+					const List *more)
 {
 	ErrorContextCallback callback = {error_context_stack, point_into_sql, unconstify(char *, sql)};
 	ColumnRef star = {.type = T_ColumnRef, .fields = list_make1(makeNode(A_Star)), .location = -1};
@@ -71,16 +73,17 @@ analyze_as_subquery(Node *select, const char *sql, bool stored)
 			(Node *) makeFuncCall(list_make2(makeString(REPL_SCHEMA), makeString("stored_query")),
 								  NIL, COERCE_EXPLICIT_CALL, -1);
 	error_context_stack = &callback;
-	query = parse_analyze_fixedparams(&raw, sql, NULL, 0, NULL);
+	query = analyze_bound(&raw, sql, binding, more);
 	error_context_stack = callback.previous;
 	return query;
 }
 
-/* For a query that has come over a link. */
+/* For a query that has come over a link; see analyze_bound. */
 Query *
-analyze_query(const char *sql)
+analyze_query(const char *sql, const List *binding, const List *more)
 {
-	return analyze_as_subquery(only_select(raw_parser(sql, RAW_PARSE_DEFAULT))->stmt, sql, false);
+	return analyze_as_subquery(only_select(raw_parser(sql, RAW_PARSE_DEFAULT))->stmt, sql, false,
+							   binding, more);
 }
 
 /* The one link that all the tables are on, or NULL. */
@@ -97,7 +100,22 @@ common_link(const List *tables)
 	return link;
 }
 
-/* Gives the view a new query, in memory, under the current role and settings. */
+/* Gives the view a new query, in memory, under the current settings.  It names no link. */
+void
+definition_set_remote(Mview *mview, const char *link, const char *sql, List *binding)
+{
+	mview->query = mview->remote_query = sql;
+	mview->link = link;
+	mview->binding = binding;
+	mview->new_query = NULL;
+	mview->has_parts = false;
+	mview->query_columns = NIL;
+	mview->search_path = pstrdup(namespace_search_path);
+	mview->time_zone = pstrdup(pg_get_timezone_name(session_timezone));
+	mview->date_style = iso_date_style();
+}
+
+/* The same for any query as users write it, under the current role. */
 void
 definition_set(Mview *mview, const char *sql)
 {
@@ -105,22 +123,15 @@ definition_set(Mview *mview, const char *sql)
 	RawStmt *raw = only_select(parsed.statements);
 	const char *start = parsed.text + raw->stmt_location;
 
-	mview->query = sql;
-	mview->link = common_link(parsed.tables);
-	mview->remote_query = NULL;
-	mview->new_query = NULL;
-	mview->has_parts = false;
-	mview->query_columns = NIL;
-	mview->search_path = pstrdup(namespace_search_path);
-	mview->time_zone = pstrdup(pg_get_timezone_name(session_timezone));
-	mview->date_style = iso_date_style();
+	definition_set_remote(mview, common_link(parsed.tables), sql, NIL);
 	if (mview->link)
 	{
 		mview->remote_query = raw->stmt_len > 0 ? pnstrdup(start, raw->stmt_len) : start;
 		return;
 	}
+	mview->remote_query = NULL;
 	mview->proxies = proxies_create(parsed.tables, false);
-	mview->new_query = analyze_as_subquery(raw->stmt, sql, true);
+	mview->new_query = analyze_as_subquery(raw->stmt, sql, true, NIL, NIL);
 	place_remote_tables(mview);
 }
 

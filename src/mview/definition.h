@@ -8,6 +8,7 @@
 #include "mview/mview.h"
 
 extern void definition_set(Mview *mview, const char *sql);
+extern void definition_set_remote(Mview *mview, const char *link, const char *sql, List *binding);
 extern void definition_store(Mview *mview);
 extern Oid definition_stored_query(const Mview *mview);
 extern void definition_drop(const Mview *mview);
@@ -16,6 +17,6 @@ extern Query *definition_local_query(const Mview *mview);
 extern char *definition_remote_query(const Mview *mview);
 extern List *definition_relations_read(const Mview *mview);
 extern List *definition_mviews_read(const Mview *mview);
-extern Query *analyze_query(const char *sql);
+extern Query *analyze_query(const char *sql, const List *binding, const List *more);
 
 #endif

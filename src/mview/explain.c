@@ -57,7 +57,6 @@ view_to_explain(FunctionCallInfo fcinfo)
 Datum
 repl_explain_mview(PG_FUNCTION_ARGS)
 {
-	static const char *const unsupported[] = {"updatable", "rewrite"};
 	ReturnSetInfo *set = (ReturnSetInfo *) fcinfo->resultinfo;
 	Mview *mview = view_to_explain(fcinfo);
 	Answer *description = mview_describe(mview, WISH_DESCRIPTION);
@@ -75,7 +74,10 @@ repl_explain_mview(PG_FUNCTION_ARGS)
 				   is_remote				  ? "the query is remote. Use schedule => 'continuous'."
 				   : description->can_be_fast ? "each writer applies its own changes as it commits"
 											  : "that needs a fast refresh");
-	for (int i = 0; i < (int) lengthof(unsupported); i++)
-		add_capability(set, unsupported[i], false, "not supported in this release");
+	add_capability(set, "updatable", mview->link && description->not_updatable == NULL,
+				   mview->link == NULL			? "the query is not on one link"
+				   : description->not_updatable ? description->not_updatable
+												: "edits are pushed to the master's table");
+	add_capability(set, "rewrite", false, "not supported in this release");
 	return (Datum) 0;
 }

@@ -39,9 +39,11 @@ mview_request(const Mview *mview, Wish wish, bool follow)
 					 .follow = follow,
 					 .reader = {mview_reader_name(mview), mview->link ? site_name() : NULL,
 								mview->label, mview->on_commit},
-					 .rows = mview->row_count,
+					 .rows = Max(mview->row_count, 0),
 					 .complete_time = (int64) (mview->complete_seconds * USECS_PER_SEC),
-					 .token = mview->position};
+					 .token = mview->position,
+					 .binding = mview->binding,
+					 .updatable = mview->updatable};
 }
 
 static void
@@ -204,6 +206,17 @@ fetch_remote(const List *fetches)
 		remote_confirm(master.link, to_confirm);
 }
 
+static void
+fetch_recorded(const Fetch *fetch)
+{
+	Turn turn;
+
+	begin_turn(&turn, fetch->mview);
+	receive_rows(fetch->messages, fetch->answer, fetch->sink);
+	(void) needs_confirmation(fetch);
+	end_turn(&turn);
+}
+
 static bool
 share_connection(const Mview *a, const Mview *b)
 {
@@ -226,9 +239,12 @@ fetch_all(const List *fetches)
 		List *group = NIL;
 		ListCell *cell;
 
-		if (first->mview->link == NULL)
+		if (first->answer || first->mview->link == NULL)
 		{
-			local = lappend(local, first);
+			if (first->answer)
+				fetch_recorded(first);
+			else
+				local = lappend(local, first);
 			waiting = list_delete_first(waiting);
 			continue;
 		}
@@ -289,4 +305,14 @@ mview_leave_master(Mview *mview)
 		(void) reader_drop(mview_reader_name(mview));
 	mview->reads_as = NULL;
 	mview->position = NULL;
+}
+
+/* The same for a view that will not come back, which the master may list though it is no reader. */
+void
+mview_leave_for_good(Mview *mview)
+{
+	if (mview->reads_as == NULL && mview->populated && (mview->updatable || mview->binding))
+		mview->reads_as =
+			GetUserNameFromId(OidIsValid(mview->owner) ? mview->owner : GetUserId(), false);
+	mview_leave_master(mview);
 }

@@ -16,6 +16,10 @@ typedef struct Fetch
 	Sink *sink;	  /* called as the view's owner; it keeps mview->position up to date */
 	Query *query; /* a local view's, if it is at hand */
 	List *parts;  /* that stand for its branches, and are fetched with it */
+
+	/* If an answer is at hand, as from a file, and its rows are to come. */
+	const Answer *answer;
+	const MessageSource *messages;
 } Fetch;
 
 /* fetch.c */
@@ -25,6 +29,7 @@ extern void fetch_all(const List *fetches);
 extern Answer *fetch_description(Mview *mview, Query *query, Wish wish);
 extern Answer *mview_describe(Mview *mview, Wish wish);
 extern void mview_leave_master(Mview *mview);
+extern void mview_leave_for_good(Mview *mview);
 
 /* What fetch.c needs of remote.c and plain.c. */
 typedef struct RemoteMaster

@@ -10,6 +10,7 @@
 #include "base/catalog.h"
 #include "base/names.h"
 #include "job/job.h"
+#include "mview/group.h"
 #include "mview/refresh.h"
 #include "mview/scheduled.h"
 
@@ -103,10 +104,10 @@ change_members(const RefreshGroup *group, const List *relids, bool add)
 	}
 }
 
-Datum
-repl_create_refresh_group(PG_FUNCTION_ARGS)
+void
+refresh_group_create(const char *name, const List *relids, const char *schedule)
 {
-	RefreshGroup group = {.name = name_argument(fcinfo), .owner = GetUserId()};
+	RefreshGroup group = {.name = name, .owner = GetUserId()};
 	CatalogRow row = catalog_row("INSERT INTO repl.group_data (name, owner) VALUES ($1, $2)"
 								 " ON CONFLICT DO NOTHING RETURNING id",
 								 "to", group.name, group.owner);
@@ -116,9 +117,17 @@ repl_create_refresh_group(PG_FUNCTION_ARGS)
 				errmsg("refresh group \"%s\" already exists", group.name),
 				errhint("Choose another name."));
 	group.id = DatumGetInt32(row[0].value);
-	if (!PG_ARGISNULL(1))
-		change_members(&group, relations_named(fcinfo, 1, "mviews", true), true);
-	set_schedule(&group, optional_text_argument(fcinfo, 2));
+	change_members(&group, relids, true);
+	set_schedule(&group, schedule);
+}
+
+Datum
+repl_create_refresh_group(PG_FUNCTION_ARGS)
+{
+	char *name = name_argument(fcinfo);
+
+	refresh_group_create(name, PG_ARGISNULL(1) ? NIL : relations_named(fcinfo, 1, "mviews", true),
+						 optional_text_argument(fcinfo, 2));
 	PG_RETURN_VOID();
 }
 

@@ -1,6 +1,6 @@
 /*
  * guard.c
- *		Refusing writes to a view, and following DDL on it.
+ *		Refusing writes to a view that are not recorded for its master, and following DDL on it.
  */
 #include "postgres.h"
 
@@ -18,9 +18,11 @@
 #include "base/names.h"
 #include "link/definition.h"
 #include "log/definition.h"
+#include "log/edit.h"
 #include "mview/commands.h"
 #include "mview/commit.h"
 #include "mview/guard.h"
+#include "mview/updatable.h"
 
 #define ALL_WRITES "BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE"
 
@@ -74,6 +76,18 @@ is_being_restored(FunctionCallInfo fcinfo, int32 id)
 	return fcinfo->flinfo->fn_extra != NULL;
 }
 
+static Datum
+allow_edit(const TriggerData *trigger)
+{
+	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("cannot truncate materialized view %s",
+					   relation_sql_name(RelationGetRelid(trigger->tg_relation))),
+				errhint("To remove its rows at the master too, use DELETE."));
+	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) ? trigger->tg_newtuple
+																	  : trigger->tg_trigtuple);
+}
+
 Datum
 repl_refuse_write(PG_FUNCTION_ARGS)
 {
@@ -84,6 +98,8 @@ repl_refuse_write(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("repl.refuse_write() must be fired by a trigger"));
 	id = triggers_id_from_name(&guard_triggers, trigger->tg_trigger->tgname);
+	if (edits_are_recorded(trigger->tg_relation))
+		return allow_edit(trigger);
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event) && is_being_restored(fcinfo, id))
 		return PointerGetDatum(trigger->tg_trigtuple);
 	if (!TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event) || id == 0 || id != being_truncated)
@@ -189,6 +205,7 @@ drop_views_of_link(const DdlEvent *event)
 		mview_drop(mview->relid, false, true);
 		identity_restore(saved);
 	}
+	refuse_queued_edits(event->name);
 }
 
 /* A master's child has rows that no log tells of. */

@@ -21,6 +21,7 @@
 #include "apply/locator.h"
 #include "base/catalog.h"
 #include "base/names.h"
+#include "delta/tree.h"
 #include "mview/table.h"
 
 static bool
@@ -167,7 +168,19 @@ create_index(Mview *mview, const List *names, bool by_key, bool primary)
 	mview->key_index = name;
 }
 
-/* Adding a primary key locks readers out, so a prebuilt table gets a plain index. */
+static bool
+has_primary_key(Oid relid, const List *names)
+{
+	Bitmapset *columns = NULL;
+	ListCell *cell;
+
+	foreach(cell, primary_key_columns(relid))
+		columns = bms_add_member(columns, lfirst_int(cell));
+	return bms_equal(columns, column_numbers(relid, names));
+}
+
+/* Adding a primary key locks readers out, so a prebuilt table gets a plain index unless it takes
+ * edits. */
 void
 index_ensure(Mview *mview, const Answer *answer)
 {
@@ -183,10 +196,15 @@ index_ensure(Mview *mview, const Answer *answer)
 	exists = OidIsValid(find_locator_index(
 		rel, column_numbers(mview->relid, by_key || answer->sliced ? names : mview->table_columns),
 		by_key));
-	primary = by_key && !mview->prebuilt && !exists &&
+	primary = by_key && (mview->updatable || (!mview->prebuilt && !exists)) &&
 			  catalog_row("SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary", "o",
 						  mview->relid) == NULL;
 	table_close(rel, NoLock);
-	if (!exists)
+	if (!exists || primary)
 		create_index(mview, names, by_key, primary);
+	if (mview->updatable && !primary && !has_primary_key(mview->relid, names))
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("updatable view %s has another primary key than its master", mview->label),
+				errhint("Drop it, or make it one on (%s) that is not deferrable.",
+						quote_identifier_list(names)));
 }

@@ -30,7 +30,7 @@ static const KeyedColumns mview_columns = {
 							 "time_zone", "query_columns", "table_columns", "key_index",
 							 "position",  "reads_as",	   "last_refresh",	"date_style",
 							 "row_count", "history",	   "on_commit",		"complete_seconds",
-							 "has_parts"}};
+							 "has_parts", "updatable",	   "binding"}};
 
 const char *const method_names[] = {"fast", "complete", "force", "never", NULL};
 List *mviews_being_refreshed = NIL;
@@ -47,6 +47,8 @@ mview_from_row(CatalogRow row)
 					 .on_commit = DatumGetBool(row[18].value),
 					 .complete_seconds = DatumGetFloat8(row[19].value),
 					 .has_parts = DatumGetBool(row[20].value),
+					 .updatable = DatumGetBool(row[21].value),
+					 .binding = row_text_list(row, 22),
 					 .query = row_text(row, 4),
 					 .link = row_text(row, 5),
 					 .remote_query = row_text(row, 6),
@@ -251,9 +253,10 @@ void
 mview_insert(Mview *mview, int32 part_of)
 {
 	CatalogRow row =
-		catalog_row("INSERT INTO repl.mview_data (mview, method, prebuilt, part_of)"
-					" VALUES ($1, $2, $3, nullif($4, 0)) RETURNING id",
-					"otbi", mview->relid, method_names[mview->method], mview->prebuilt, part_of);
+		catalog_row("INSERT INTO repl.mview_data (mview, method, prebuilt, part_of, updatable)"
+					" VALUES ($1, $2, $3, nullif($4, 0), $5) RETURNING id",
+					"otbib", mview->relid, method_names[mview->method], mview->prebuilt, part_of,
+					mview->updatable);
 
 	mview->id = DatumGetInt32(row[0].value);
 }
@@ -265,11 +268,11 @@ mview_save(const Mview *mview)
 		"UPDATE repl.mview_data SET method = $2, query = $3, link = $4, remote_query = $5,"
 		" search_path = $6, time_zone = $7, query_columns = $8, table_columns = $9,"
 		" key_index = $10, position = $11, reads_as = $12, date_style = $13, on_commit = $14,"
-		" has_parts = $15 WHERE id = $1",
-		"ittttttTTtuttbb", mview->id, method_names[mview->method], mview->query, mview->link,
+		" has_parts = $15, binding = nullif($16, '{}') WHERE id = $1",
+		"ittttttTTtuttbbT", mview->id, method_names[mview->method], mview->query, mview->link,
 		mview->remote_query, mview->search_path, mview->time_zone, mview->query_columns,
 		mview->table_columns, mview->key_index, mview->position, mview->reads_as, mview->date_style,
-		mview->on_commit, mview->has_parts);
+		mview->on_commit, mview->has_parts, mview->binding);
 	commit_view_changed(mview);
 }
 

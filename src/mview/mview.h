@@ -33,9 +33,11 @@ typedef struct Mview
 	Method method;
 	bool prebuilt;
 	bool on_commit;
+	bool updatable;
 	const char *query;
 	const char *link;
 	const char *remote_query;
+	List *binding;
 	const char *search_path;
 	const char *time_zone;
 	const char *date_style;

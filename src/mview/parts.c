@@ -206,7 +206,7 @@ replace_by_constants(const Branch *branch)
 			columns = lappend(columns, column);
 	}
 	branch->entry->subquery =
-		linitial_node(RangeTblEntry, analyze_query("SELECT")->rtable)->subquery;
+		linitial_node(RangeTblEntry, analyze_query("SELECT", NIL, NIL)->rtable)->subquery;
 	branch->entry->subquery->targetList = columns;
 }
 
@@ -371,7 +371,8 @@ replace_by_part(const Branch *branch, const Mview *part)
 {
 	Query *query =
 		analyze_query(psprintf("SELECT %s FROM %s", quote_identifier_list(part->table_columns),
-							   relation_sql_name(part->relid)));
+							   relation_sql_name(part->relid)),
+					  NIL, NIL);
 	ListCell *ours;
 	ListCell *theirs;
 

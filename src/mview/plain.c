@@ -92,7 +92,7 @@ convert_row(ByteReader *in, int width, Batcher *batcher)
 
 /* The server sends a message for each row, with the header at the start of the first. */
 static void
-receive_rows(Link *link, const Layout *layout, const char *query, Sink *sink)
+copy_rows(Link *link, const Layout *layout, const char *query, Sink *sink)
 {
 	Batcher batcher = batcher_create(sink);
 	char *data;
@@ -123,11 +123,12 @@ plain_receive(const RemoteMaster *master, const Request *request, Sink *sink)
 		answer.note =
 			answer.whole ? master->obstacle : psprintf("%s. %s", master->obstacle, master->cure);
 
+	answer.not_updatable = answer.note;
 	/* This gives the remote side the view's settings. */
 	link = link_open(NameStr(link->name), NULL);
 	answer.layout = describe(link, request->query);
 	sink->answer(sink, &answer);
 	if (answer.whole)
-		receive_rows(link, answer.layout, request->query, sink);
+		copy_rows(link, answer.layout, request->query, sink);
 	sink->end(sink);
 }

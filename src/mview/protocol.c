@@ -6,20 +6,25 @@
 
 #include "mview/protocol.h"
 
-static void
-write_token(StringInfo out, const pg_uuid_t *token)
-{
-	write_byte(out, token != NULL);
-	if (token)
-		write_bytes(out, token, sizeof(pg_uuid_t));
-}
+/* The first byte of each message. */
+#define MESSAGE_ANSWER 'A'
+#define MESSAGE_BATCH 'B'
+#define MESSAGE_END 'E'
 
-static pg_uuid_t *
-read_token(ByteReader *in)
+typedef struct MessageSink
 {
-	if (!read_byte(in))
-		return NULL;
-	return memcpy(palloc(sizeof(pg_uuid_t)), read_bytes(in, sizeof(pg_uuid_t)), sizeof(pg_uuid_t));
+	Sink sink;
+	MessageVisitor visit;
+	void *argument;
+	StringInfoData message;
+} MessageSink;
+
+static const char *
+read_optional_string(ByteReader *in, int encoding)
+{
+	const char *string = read_string(in, encoding);
+
+	return string[0] ? string : NULL;
 }
 
 /* The master answers in the encoding that the requests are written in. */
@@ -44,7 +49,15 @@ requests_write(StringInfo out, const List *requests)
 		write_string(out, request->reader.label, encoding);
 		write_number(out, request->rows);
 		write_number(out, request->complete_time);
-		write_token(out, request->token);
+		write_uuid(out, request->token);
+		write_number(out, list_length(request->binding));
+		for (int i = 0; i < list_length(request->binding); i++)
+			write_string(out, list_nth(request->binding, i), encoding);
+		write_byte(out, request->is_sync);
+		write_byte(out, request->updatable);
+		write_uuid(out, request->view);
+		write_counted(out, request->keys);
+		write_byte(out, request->wants_all);
 	}
 }
 
@@ -68,7 +81,14 @@ requests_read(ByteReader *in, int *encoding)
 		request->reader.label = read_string(in, *encoding);
 		request->rows = (int64) read_number(in);
 		request->complete_time = (int64) (read_number(in) & PG_INT64_MAX);
-		request->token = read_token(in);
+		request->token = read_uuid(in);
+		for (int left = read_number_up_to(in, bytes_length(*in)); left > 0; left--)
+			request->binding = lappend(request->binding, read_string(in, *encoding));
+		request->is_sync = read_byte(in) != 0;
+		request->updatable = read_byte(in) != 0;
+		request->view = read_uuid(in);
+		request->keys = read_counted(in);
+		request->wants_all = read_byte(in) != 0;
 		requests = lappend(requests, request);
 	}
 	return requests;
@@ -97,7 +117,7 @@ read_row_key(ByteReader *in, int width)
 	return key;
 }
 
-void
+static void
 answer_write(StringInfo out, const Answer *answer)
 {
 	layout_write(out, answer->layout);
@@ -109,10 +129,15 @@ answer_write(StringInfo out, const Answer *answer)
 	write_byte(out, answer->fast);
 	write_byte(out, answer->whole);
 	write_string(out, answer->note, answer->layout->encoding);
-	write_token(out, answer->token);
+	write_uuid(out, answer->token);
+	write_string(out, answer->not_updatable, answer->layout->encoding);
+	write_string(out, answer->master, answer->layout->encoding);
+	write_number(out, answer->refusals.count);
+	write_number(out, answer->refusals.last_id);
+	write_string(out, answer->refusals.last_error, answer->layout->encoding);
 }
 
-Answer *
+static Answer *
 answer_read(ByteReader *in)
 {
 	Answer *answer = palloc0(sizeof(Answer));
@@ -125,14 +150,93 @@ answer_read(ByteReader *in)
 	answer->can_be_fast = read_byte(in) != 0;
 	answer->fast = read_byte(in) != 0;
 	answer->whole = read_byte(in) != 0;
-	answer->note = read_string(in, answer->layout->encoding);
-	if (answer->note[0] == '\0')
-		answer->note = NULL;
-	answer->token = read_token(in);
+	answer->note = read_optional_string(in, answer->layout->encoding);
+	answer->token = read_uuid(in);
+	answer->not_updatable = read_optional_string(in, answer->layout->encoding);
+	answer->master = read_optional_string(in, answer->layout->encoding);
+	answer->refusals.count = (int64) read_number(in);
+	answer->refusals.last_id = (int64) read_number(in);
+	answer->refusals.last_error = read_optional_string(in, answer->layout->encoding);
 	if (answer->layout->encoding != GetDatabaseEncoding() ||
 		(answer->sliced ? answer->key.count : answer->slice.count) > 0)
 		report_damaged_data("The master's answer does not fit the request.");
 	return answer;
+}
+
+static StringInfo
+start_message(Sink *sink, char kind)
+{
+	StringInfo message = &((MessageSink *) sink)->message;
+
+	message->len = 0;
+	write_byte(message, kind);
+	return message;
+}
+
+static void
+end_message(Sink *sink)
+{
+	MessageSink *messages = (MessageSink *) sink;
+
+	messages->visit(bytes_written(&messages->message), messages->argument);
+}
+
+static void
+send_answer(Sink *sink, const Answer *answer)
+{
+	answer_write(start_message(sink, MESSAGE_ANSWER), answer);
+	end_message(sink);
+}
+
+static void
+send_batch(Sink *sink, ByteReader batch)
+{
+	write_bytes(start_message(sink, MESSAGE_BATCH), batch.at, bytes_length(batch));
+	end_message(sink);
+}
+
+static void
+send_end(Sink *sink)
+{
+	(void) start_message(sink, MESSAGE_END);
+	end_message(sink);
+}
+
+/* For another site. */
+Sink *
+message_sink(MessageVisitor visit, void *argument)
+{
+	MessageSink *messages = palloc(sizeof(MessageSink));
+
+	*messages = (MessageSink){{send_answer, send_batch, send_end, true}, visit, argument};
+	initStringInfo(&messages->message);
+	return &messages->sink;
+}
+
+Answer *
+receive_answer(const MessageSource *source)
+{
+	ByteReader message = source->next(source->argument);
+
+	if (read_byte(&message) != MESSAGE_ANSWER)
+		report_damaged_data("The master sent rows without describing them.");
+	return answer_read(&message);
+}
+
+/* Gives the sink the answer, and all that follows it. */
+void
+receive_rows(const MessageSource *source, const Answer *answer, Sink *sink)
+{
+	ByteReader message;
+	uint8 kind;
+
+	sink->answer(sink, answer);
+	for (message = source->next(source->argument); (kind = read_byte(&message)) == MESSAGE_BATCH;
+		 message = source->next(source->argument))
+		sink->batch(sink, message);
+	if (kind != MESSAGE_END)
+		report_damaged_data("The master sent a message of an unknown kind.");
+	sink->end(sink);
 }
 
 Batcher

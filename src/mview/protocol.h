@@ -5,6 +5,8 @@
  * For each request the master sends an answer, any number of batches of rows,
  * and an end.  A batch is a run of changes, each preceded by how many equal rows
  * it stands for.  A local master calls the sink directly.
+ *
+ * After an updatable view's changes come an empty batch, and the rows that it has asked for by key.
  */
 #ifndef REPL_MVIEW_PROTOCOL_H
 #define REPL_MVIEW_PROTOCOL_H
@@ -36,6 +38,15 @@ typedef struct Request
 	int64 rows;				/* that the view has */
 	int64 complete_time;	/* in microseconds, of its last complete refresh; 0 if unknown */
 	const pg_uuid_t *token; /* the view's position, if any */
+	List *binding;			/* of a template's view */
+	bool is_sync;			/* to be shown in repl.sites */
+
+	/* For an updatable view. */
+	bool updatable;
+	const pg_uuid_t *view; /* as its edits name it */
+	ByteReader
+		keys; /* whose rows are wanted anyway; the fields of each in the order of the columns */
+	bool wants_all; /* in place of too many keys */
 
 	/* For a refresh at commit, which is local. */
 	const Reader *known_reader; /* as last resumed from the token */
@@ -49,6 +60,14 @@ request_is_local(const Request *request)
 {
 	return request->query == NULL;
 }
+
+/* A view's transactions that are in its master's error queue. */
+typedef struct Refusals
+{
+	int64 count;
+	int64 last_id;
+	const char *last_error; /* may be NULL */
+} Refusals;
 
 typedef struct Answer
 {
@@ -69,6 +88,11 @@ typedef struct Answer
 	bool whole;		  /* they are inserts that make up all of the view */
 	const char *note; /* why not fast, or in a description how; may be NULL */
 	pg_uuid_t *token; /* the position after these rows, if any */
+
+	/* For an updatable view; the first also in a description. */
+	const char *not_updatable; /* why, and the cure; or NULL */
+	const char *master;		   /* see repl.updatable_data */
+	Refusals refusals;
 } Answer;
 
 typedef struct Sink
@@ -86,15 +110,20 @@ typedef struct Batcher
 	StringInfoData batch;
 } Batcher;
 
-/* The first byte of each COPY message from repl.serve(). */
-#define MESSAGE_ANSWER 'A'
-#define MESSAGE_BATCH 'B'
-#define MESSAGE_END 'E'
-
 extern void requests_write(StringInfo out, const List *requests);
 extern List *requests_read(ByteReader *in, int *encoding);
-extern void answer_write(StringInfo out, const Answer *answer);
-extern Answer *answer_read(ByteReader *in);
+
+/* A message is valid until the next. */
+typedef void (*MessageVisitor)(ByteReader message, void *argument);
+typedef struct MessageSource
+{
+	ByteReader (*next)(void *argument);
+	void *argument;
+} MessageSource;
+
+extern Sink *message_sink(MessageVisitor visit, void *argument);
+extern Answer *receive_answer(const MessageSource *source);
+extern void receive_rows(const MessageSource *source, const Answer *answer, Sink *sink);
 
 extern Batcher batcher_create(Sink *sink);
 extern StringInfo batcher_next(Batcher *batcher, int64 count);

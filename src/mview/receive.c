@@ -16,6 +16,7 @@
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "base/triggers.h"
+#include "log/member.h"
 #include "mview/guard.h"
 #include "mview/progress.h"
 #include "mview/receive.h"
@@ -66,7 +67,8 @@ prepare_for_whole(Receiver *receiver, const List *mismatched)
 
 	if (!receiver->answer.key_unknown)
 		index_drop_if_stale(mview, &receiver->answer);
-	if (mismatched || (receiver->reload == RELOAD_TRUNCATE && !receiver->answer.fast))
+	if (!mview->updatable &&
+		(mismatched || (receiver->reload == RELOAD_TRUNCATE && !receiver->answer.fast)))
 		emptied = table_truncate(mview, &receiver->counts.deleted);
 	table_retype(mview, receiver->answer.layout, mismatched);
 	return emptied;
@@ -83,7 +85,7 @@ take_answer(Sink *sink, const Answer *answer)
 							.check_domains = mview->prebuilt || mview->link,
 							.missed_a_row =
 								receiver->may_miss_rows ? &receiver->missed_a_row : NULL,
-							.skipped_triggers = &guard_triggers,
+							.skipped_triggers = {&guard_triggers, &member_triggers},
 							.foreign_keys = receiver->foreign_keys};
 	MemoryContext caller;
 	RowKey key;
@@ -99,6 +101,8 @@ take_answer(Sink *sink, const Answer *answer)
 		index_ensure(mview, answer);
 
 	receiver->loading = options.load;
+	if (receiver->reconciler)
+		reconciler_prepare(receiver->reconciler, answer, &options);
 	CommandCounterIncrement();
 
 	/* Other writers have refreshed such a view without leaving a trace in our catalog. */
@@ -117,6 +121,8 @@ take_answer(Sink *sink, const Answer *answer)
 	if (receiver->diff && !answer->whole)
 		diff_limit_to_slices(receiver->diff, &answer->slice);
 	receiver->writer = writer_begin(receiver->target, options);
+	if (receiver->reconciler)
+		reconciler_begin(receiver->reconciler, receiver->target, receiver->writer);
 	progress_report(mview->relid, receiver->diff ? PHASE_COMPARING : PHASE_APPLYING);
 	sink->allows_parallel_mode =
 		answer->whole && (receiver->diff || writer_can_insert_in_parallel_mode(receiver->writer));
@@ -172,6 +178,8 @@ take_batch(Sink *sink, ByteReader batch)
 			diff_add_batch(receiver->diff, batch, &receiver->change, &receiver->answer));
 		return;
 	}
+	if (receiver->reconciler && !receiver->answer.whole && !bytes_left(&batch))
+		reconciler_end_of_changes(receiver->reconciler);
 	while (bytes_left(&batch))
 	{
 		int64 count = read_count(&batch);
@@ -179,7 +187,10 @@ take_batch(Sink *sink, ByteReader batch)
 		read_change(&batch, &receiver->change, width);
 		if (receiver->answer.whole && receiver->change.kind != CHANGE_INSERT)
 			report_damaged_data("The rows of a query include a change.");
-		writer_apply(receiver->writer, &receiver->change, count);
+		if (receiver->reconciler && !receiver->loading)
+			reconciler_change(receiver->reconciler, &receiver->change);
+		else
+			writer_apply(receiver->writer, &receiver->change, count);
 		rows += count;
 	}
 	progress_add_rows(rows);
@@ -199,10 +210,15 @@ take_end(Sink *sink)
 {
 	Receiver *receiver = (Receiver *) sink;
 	int64 truncated = receiver->counts.deleted;
-	int64 compared;
+	int64 compared = 0;
 
 	progress_report(receiver->mview->relid, PHASE_APPLYING);
-	compared = receiver->diff ? diff_end(receiver->diff, write_difference, receiver->writer) : 0;
+	if (receiver->diff)
+		compared = receiver->reconciler
+					   ? diff_end(receiver->diff, reconciler_difference, receiver->reconciler)
+					   : diff_end(receiver->diff, write_difference, receiver->writer);
+	if (receiver->reconciler)
+		reconciler_end(receiver->reconciler);
 	if (receiver->answer.whole)
 		receiver->mview->row_count = compared;
 	progress_report(receiver->mview->relid, PHASE_INDEXING);

@@ -11,6 +11,7 @@
 #include "apply/writer.h"
 #include "mview/mview.h"
 #include "mview/protocol.h"
+#include "mview/reconcile.h"
 
 /* What becomes of the table's rows when all of the query's arrive. */
 typedef enum Reload
@@ -26,7 +27,8 @@ typedef struct Receiver
 	Mview *mview;
 	Reload reload;
 	bool is_committing;
-	bool may_miss_rows; /* the caller then refreshes completely */
+	Reconciler *reconciler; /* for an updatable view */
+	bool may_miss_rows;		/* the caller then refreshes completely */
 
 	/* The outcome. */
 	Answer answer;

@@ -17,6 +17,7 @@
 #include "base/hint.h"
 #include "base/keyed.h"
 #include "base/names.h"
+#include "base/result.h"
 #include "base/site.h"
 #include "mview/commit.h"
 #include "mview/fetch.h"
@@ -26,6 +27,7 @@
 #include "mview/refresh.h"
 #include "mview/source.h"
 #include "mview/table.h"
+#include "mview/updatable.h"
 
 /* How many of a view's refreshes repl.refresh_history keeps. */
 #define HISTORY_LENGTH 100
@@ -46,20 +48,28 @@ typedef struct Refresh
 	Datum duration;
 } Refresh;
 
+/* Returns whether there was need. */
+static bool
+mend_triggers(const Mview *mview, const TriggerFamily *family, int32 id)
+{
+	if (triggers_intact(family, id, mview->relid))
+		return false;
+	if (mview->restored && MyBackendType == B_BG_WORKER)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("materialized view %s is not restored completely", mview->label),
+				errhint("Restore the dump's post-data section, or refresh the view by hand."));
+	triggers_install(family, id, mview->relid);
+	return true;
+}
+
 /* Why the view's rows may not be those that its position stands for, or NULL. */
 static const char *
 reason_to_distrust(const Mview *mview)
 {
-	if (!triggers_intact(&guard_triggers, mview->id, mview->relid))
-	{
-		if (mview->restored && MyBackendType == B_BG_WORKER)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("materialized view %s is not restored completely", mview->label),
-					errhint("Restore the dump's post-data section, or refresh the view by hand."));
-		triggers_install(&guard_triggers, mview->id, mview->relid);
-		if (mview->populated)
-			return "the view was not protected against writes";
-	}
+	if (mview->updatable)
+		(void) mend_triggers(mview, &member_triggers, updatable_member(mview)->id);
+	if (mend_triggers(mview, &guard_triggers, mview->id) && mview->populated)
+		return "the view was not protected against writes";
 	if (!mview->populated)
 		return "this is the view's first refresh";
 	if (!mview_is_logged(mview))
@@ -68,7 +78,8 @@ reason_to_distrust(const Mview *mview)
 		return "a view whose method is complete does not read the log";
 	if (mview->reads_as && !mview->position)
 		return "the view's table, its partitions or its triggers were altered";
-	if (mview->restored && mview->position && table_count_rows(mview) != mview->row_count)
+	if (mview->restored && mview->position && !mview->updatable &&
+		table_count_rows(mview) != mview->row_count)
 		return "not all of the view's rows were restored";
 	return NULL;
 }
@@ -94,6 +105,7 @@ plan_refresh(Mview *mview, int method, Reload reload)
 		refresh->fetch.request.wish = WISH_COMPLETE;
 		refresh->reason = distrust;
 	}
+	refresh->fetch.request.is_sync = mview->updatable || mview->binding;
 	receiver_init(&refresh->receiver, mview, reload);
 	if (mview->has_parts && mview_follows_log(mview))
 		refresh->fetch.parts = parts_prepare(mview);
@@ -228,9 +240,10 @@ fetch_until_sound(const List *refreshes, const List *fetches)
 	foreach(cell, missed ? refreshes : NIL)
 	{
 		Refresh *refresh = lfirst(cell);
+		Request before = refresh->fetch.request;
 
-		refresh->fetch.request =
-			mview_request(refresh->fetch.mview, WISH_COMPLETE, refresh->fetch.request.follow);
+		refresh->fetch.request = mview_request(refresh->fetch.mview, WISH_COMPLETE, before.follow);
+		refresh->fetch.request.view = before.view;
 		refresh->receiver.reload = RELOAD_NONE;
 		refresh->receiver.diff = NULL;
 		refresh->receiver.counts = (WriteCounts){0};
@@ -271,6 +284,38 @@ fetch_and_check(const List *refreshes)
 	PG_END_TRY();
 }
 
+/* A new table has no edits, and our transaction may hold locks at the master that a push would
+ * need. */
+static void
+push_edits(const List *refreshes)
+{
+	List *mviews = NIL;
+	ListCell *cell;
+
+	foreach(cell, refreshes)
+		if (((Refresh *) lfirst(cell))->receiver.reload != RELOAD_NEW_TABLE)
+			mviews = lappend(mviews, ((Refresh *) lfirst(cell))->fetch.mview);
+	updatables_push(mviews);
+	foreach(cell, refreshes)
+	{
+		Refresh *refresh = lfirst(cell);
+
+		if (refresh->fetch.mview->updatable)
+			refresh->receiver.reconciler =
+				reconciler_create(refresh->fetch.mview, &refresh->fetch.request);
+	}
+}
+
+static void
+record_edits(Refresh *refresh)
+{
+	const char *news =
+		reconciler_finish(refresh->receiver.reconciler, &refresh->receiver.answer.refusals);
+
+	if (news)
+		refresh->reason = refresh->reason ? psprintf("%s; %s", refresh->reason, news) : news;
+}
+
 /* The views are locked and in dependency order. */
 static void
 run_refreshes(const List *asked)
@@ -282,6 +327,7 @@ run_refreshes(const List *asked)
 	foreach(cell, asked)
 		refreshes =
 			lappend(list_concat(refreshes, ((Refresh *) lfirst(cell))->parts), lfirst(cell));
+	push_edits(refreshes);
 	fetch_and_check(refreshes);
 	share_out_time(refreshes, started);
 	if (list_length(asked) < list_length(refreshes))
@@ -294,6 +340,8 @@ run_refreshes(const List *asked)
 		if (refresh->reason == NULL)
 			refresh->reason =
 				complete && complete != refresh ? complete->reason : refresh->receiver.answer.note;
+		if (refresh->receiver.reconciler)
+			record_edits(refresh);
 		if (!fetch_kept_position(&refresh->fetch))
 			record_refresh(refresh);
 	}
@@ -301,12 +349,37 @@ run_refreshes(const List *asked)
 
 /* For a view that the caller has locked, whatever its method. */
 void
-refresh_completely(Mview *mview, Reload reload)
+refresh_completely(Mview *mview)
 {
-	run_refreshes(list_make1(plan_refresh(mview, METHOD_COMPLETE, reload)));
+	run_refreshes(list_make1(plan_refresh(mview, METHOD_COMPLETE, RELOAD_NONE)));
 }
 
-/* Likewise.  A caller that knows the view to be sound gives its request and query. */
+/* For views whose tables this subtransaction has made; they see one instant. */
+void
+refresh_new_views(const List *mviews)
+{
+	List *refreshes = NIL;
+	ListCell *cell;
+
+	foreach(cell, mviews)
+		refreshes =
+			lappend(refreshes, plan_refresh(lfirst(cell), METHOD_COMPLETE, RELOAD_NEW_TABLE));
+	run_refreshes(refreshes);
+}
+
+/* The same for one view, from an answer that its master has given before. */
+void
+refresh_from_recording(Mview *mview, const Answer *answer, const MessageSource *messages)
+{
+	Refresh *refresh = plan_refresh(mview, METHOD_COMPLETE, RELOAD_NEW_TABLE);
+
+	refresh->fetch.answer = answer;
+	refresh->fetch.messages = messages;
+	run_refreshes(list_make1(refresh));
+}
+
+/* For a view that the caller has locked.  A caller that knows the view to be sound gives its
+ * request and query. */
 void
 refresh_at_commit(Mview *mview, const Request *request, Query *query, int32 parts_applied)
 {
@@ -415,19 +488,18 @@ plan_all(const List *named, const int *methods, bool nested, Reload reload)
 }
 
 static void
-return_result(ReturnSetInfo *set, const Refresh *refresh)
+return_result(FunctionCallInfo fcinfo, const Refresh *refresh)
 {
 	WriteCounts counts = refresh->receiver.counts;
-	Datum values[] = {ObjectIdGetDatum(refresh->fetch.mview->relid),
-					  CStringGetTextDatum(method_used(refresh)),
-					  Int64GetDatum(counts.inserted),
-					  Int64GetDatum(counts.updated),
-					  Int64GetDatum(counts.deleted),
-					  refresh->duration,
-					  refresh->reason ? CStringGetTextDatum(refresh->reason) : (Datum) 0};
-	bool nulls[lengthof(values)] = {[lengthof(values) - 1] = refresh->reason == NULL};
 
-	tuplestore_putvalues(set->setResult, set->setDesc, values, nulls);
+	return_row(fcinfo, (NullableDatum[]){{ObjectIdGetDatum(refresh->fetch.mview->relid)},
+										 text_or_null(method_used(refresh)),
+										 {Int64GetDatum(counts.inserted)},
+										 {Int64GetDatum(counts.updated)},
+										 {Int64GetDatum(counts.deleted)},
+										 {refresh->duration},
+										 text_or_null(refresh->reason),
+										 {Int64GetDatum(refresh->receiver.answer.refusals.count)}});
 }
 
 /* "fcinfo", if given, is of a function that returns the results.  Returns how many rows changed. */
@@ -451,7 +523,7 @@ refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method, b
 
 		changed += counts->inserted + counts->updated + counts->deleted;
 		if (fcinfo)
-			return_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+			return_result(fcinfo, lfirst(cell));
 	}
 	return changed;
 }

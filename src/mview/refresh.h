@@ -10,7 +10,10 @@
 /* refresh.c */
 extern int64 refresh_views(FunctionCallInfo fcinfo, const List *relids, const char *method,
 						   bool atomic, bool nested);
-extern void refresh_completely(Mview *mview, Reload reload);
+extern void refresh_completely(Mview *mview);
+extern void refresh_new_views(const List *mviews);
+extern void refresh_from_recording(Mview *mview, const Answer *answer,
+								   const MessageSource *messages);
 extern void refresh_at_commit(Mview *mview, const Request *request, Query *query,
 							  int32 parts_applied);
 

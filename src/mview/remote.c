@@ -71,6 +71,11 @@ start_plain(RemoteMaster *master, const List *requests)
 
 		if (request->wish == WISH_FAST || request->wish == WISH_PREPARATION)
 			report_not_fast(request, master->obstacle, master->cure);
+		if (request->updatable || request->binding)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("materialized view %s needs repl at its master, but %s",
+						   request->reader.label, master->obstacle),
+					errhint("%s", master->cure));
 	}
 	master->borrowed_snapshot = list_length(requests) > 1 && !IsolationUsesXactSnapshot() &&
 								link_borrow_snapshot(master->link, true);
@@ -104,7 +109,7 @@ remote_start(const char *link, const List *requests)
 }
 
 static ByteReader
-next_message(Link *link)
+next_message(void *link)
 {
 	char *data;
 	int length = link_copy_data(link, &data);
@@ -120,24 +125,12 @@ next_message(Link *link)
 void
 remote_receive(const RemoteMaster *master, const Request *request, Sink *sink)
 {
-	ByteReader message;
-	uint8 kind;
+	MessageSource source = {next_message, master->link};
 
 	if (master->obstacle)
-	{
 		plain_receive(master, request, sink);
-		return;
-	}
-	message = next_message(master->link);
-	if (read_byte(&message) != MESSAGE_ANSWER)
-		report_damaged_data("The master sent rows without describing them.");
-	sink->answer(sink, answer_read(&message));
-	for (message = next_message(master->link); (kind = read_byte(&message)) == MESSAGE_BATCH;
-		 message = next_message(master->link))
-		sink->batch(sink, message);
-	if (kind != MESSAGE_END)
-		report_damaged_data("The master sent a message of an unknown kind.");
-	sink->end(sink);
+	else
+		receive_rows(&source, receive_answer(&source), sink);
 }
 
 void

@@ -25,44 +25,12 @@
 
 PG_FUNCTION_INFO_V1(repl_serve);
 
-typedef struct WireSink
-{
-	Sink sink;
-	StringInfoData message;
-} WireSink;
-
-static StringInfo
-start_message(Sink *sink, char kind)
-{
-	StringInfo message = &((WireSink *) sink)->message;
-
-	pq_beginmessage_reuse(message, COPY_DATA);
-	write_byte(message, kind);
-	return message;
-}
-
 static void
-send_answer(Sink *sink, const Answer *answer)
+send_message(ByteReader message, void *buffer)
 {
-	StringInfo message = start_message(sink, MESSAGE_ANSWER);
-
-	answer_write(message, answer);
-	pq_endmessage_reuse(message);
-}
-
-static void
-send_batch(Sink *sink, ByteReader batch)
-{
-	StringInfo message = start_message(sink, MESSAGE_BATCH);
-
-	write_bytes(message, batch.at, (int) (batch.end - batch.at));
-	pq_endmessage_reuse(message);
-}
-
-static void
-send_end(Sink *sink)
-{
-	pq_endmessage_reuse(start_message(sink, MESSAGE_END));
+	pq_beginmessage_reuse(buffer, COPY_DATA);
+	write_bytes(buffer, message.at, bytes_length(message));
+	pq_endmessage_reuse(buffer);
 }
 
 static void
@@ -87,24 +55,41 @@ pin_settings(const Request *request)
 	return level;
 }
 
-static void
-send_all(const List *requests, const List *sources)
+/* Returns a Source for each of another site's requests. */
+List *
+serve_prepare(const List *requests, int encoding)
 {
-	WireSink wire = {.sink = {send_answer, send_batch, send_end, true}};
+	List *sources = NIL;
+	ListCell *cell;
+
+	foreach(cell, requests)
+	{
+		Request *request = lfirst(cell);
+		int level = pin_settings(request);
+
+		sources =
+			lappend(sources, source_prepare(analyze_query(request->query, request->binding, NIL),
+											request, encoding));
+		AtEOXact_GUC(false, level);
+	}
+	return sources;
+}
+
+/* Answers them, at one instant. */
+void
+serve_send(const List *requests, const List *sources, Sink *sink)
+{
 	Snapshot snapshot = sources_snapshot(sources);
 
-	initStringInfo(&wire.message);
-	start_copy();
 	for (int i = 0; i < list_length(sources); i++)
 	{
 		int level = pin_settings(list_nth(requests, i));
 
 		/* Flushing the new position flushes every commit that it has seen. */
-		if (source_send(list_nth(sources, i), snapshot, &wire.sink))
+		if (source_send(list_nth(sources, i), snapshot, sink))
 			ForceSyncCommit();
 		AtEOXact_GUC(false, level);
 	}
-	pq_putemptymessage(COPY_DONE);
 	UnregisterSnapshot(snapshot);
 }
 
@@ -115,8 +100,7 @@ repl_serve(PG_FUNCTION_ARGS)
 	ByteReader in = byte_reader(VARDATA_ANY(data), VARSIZE_ANY_EXHDR(data));
 	int encoding;
 	List *requests = requests_read(&in, &encoding);
-	List *sources = NIL;
-	ListCell *cell;
+	List *sources;
 
 	if (whereToSendOutput != DestRemote)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -124,16 +108,10 @@ repl_serve(PG_FUNCTION_ARGS)
 
 	/* A procedure called outside a transaction block starts without a snapshot. */
 	PushActiveSnapshot(GetTransactionSnapshot());
-	foreach(cell, requests)
-	{
-		Request *request = lfirst(cell);
-		int level = pin_settings(request);
-
-		sources =
-			lappend(sources, source_prepare(analyze_query(request->query), request, encoding));
-		AtEOXact_GUC(false, level);
-	}
-	send_all(requests, sources);
+	sources = serve_prepare(requests, encoding);
+	start_copy();
+	serve_send(requests, sources, message_sink(send_message, makeStringInfo()));
+	pq_putemptymessage(COPY_DONE);
 	PopActiveSnapshot();
 	PG_RETURN_VOID();
 }

@@ -18,6 +18,7 @@
 #include "log/buffer.h"
 #include "log/purge.h"
 #include "mview/complete.h"
+#include "mview/editable.h"
 #include "mview/source.h"
 #include "mview/work.h"
 
@@ -34,6 +35,7 @@ struct Source
 	const char *obstacle; /* of the analysis or of this moment; NULL if it can be fast */
 	const char *cure;
 	Reader reader;
+	Editable editable; /* if the request is updatable or for a description */
 };
 
 void
@@ -125,6 +127,10 @@ source_prepare(Query *query, const Request *request, int encoding)
 	source->analyzed = query;
 	analyze(source, request->wish == WISH_PREPARATION ? ANALYZE_AND_LOG : ANALYZE_IF_NEEDED);
 	source->layout = query_layout(source->analysis->query, encoding);
+	if (request->updatable || (request->wish == WISH_DESCRIPTION && !request_is_local(request)))
+		source->editable = editable_of(query);
+	if (request->updatable && source->editable.obstacle)
+		report_not_updatable(request->reader.label, source->editable.obstacle);
 	if (source->obstacle && (request->wish == WISH_FAST || request->wish == WISH_PREPARATION))
 		report_not_fast(request, source->obstacle, source->cure);
 	if (source->obstacle == NULL && request->follow && request->wish >= WISH_COMPLETE)
@@ -171,7 +177,8 @@ snapshot_will_do(const Source *source, Snapshot snapshot)
 {
 	ListCell *cell;
 
-	if (source->request->reader.at_commit)
+	/* An updatable view must get the outcome of what it has just pushed. */
+	if (source->request->reader.at_commit || source->request->updatable)
 		return false;
 	if (source->reader.id == 0)
 		return true;
@@ -197,6 +204,16 @@ sources_snapshot(const List *sources)
 	return RegisterSnapshot(GetTransactionSnapshot());
 }
 
+static bool
+needs_all_rows(const Source *source)
+{
+	const Request *request = source->request;
+
+	return request->updatable && (request->wants_all || source->analysis->key.count == 0 ||
+								  (bytes_left(&request->keys) &&
+								   !editable_can_look_up(&source->editable, source->layout)));
+}
+
 /* Returns why a refresh that could be fast will not, or NULL. */
 static const char *
 try_fast(const Source *source, Work *work)
@@ -207,7 +224,12 @@ try_fast(const Source *source, Work *work)
 		return source->obstacle;
 	if (reader->position == NULL)
 		return reader->id ? reader->why_not : "the view does not read the log";
-	return work_out_changes(work, reader, source->request);
+	if (!needs_all_rows(source))
+		return work_out_changes(work, reader, source->request);
+	work->all_is_touched = true;
+	work->note =
+		"the view's edited rows cannot be fetched one by one, so every row counts as touched";
+	return source->request->wish == WISH_FORCE ? work->note : NULL;
 }
 
 /*
@@ -261,6 +283,9 @@ describe_rows(const Source *source, Answer *answer)
 	answer->slice_is_one_row = answer->sliced && tree->slice_is_one_row;
 	if (answer->sliced)
 		answer->slice = tree->slice;
+	answer->not_updatable = source->editable.obstacle;
+	if (source->request->updatable)
+		editable_describe(&source->editable, source->request, answer);
 }
 
 /*
@@ -305,13 +330,18 @@ source_send(Source *source, Snapshot snapshot, Sink *sink)
 	if (source->reader.id != 0)
 	{
 		moves = !answer.fast || source->reader.just_registered || work.has_new_totals ||
-				(work.changes > 0 && !request->keeps_position);
+				work.all_is_touched || (work.changes > 0 && !request->keeps_position);
 		answer.token = palloc(sizeof(pg_uuid_t));
 		*answer.token = moves ? move_reader(source, &work, answer.fast, snapshot) : *request->token;
 	}
+	if (request->is_sync)
+		site_note_sync(request, request->updatable ? source->editable.member : NULL,
+					   &source->reader);
 	sink->answer(sink, &answer);
 	if (request->wish >= WISH_COMPLETE)
 		work_send(&work, source->layout, &batcher);
+	if (request->updatable && answer.fast && !answer.whole && bytes_left(&request->keys))
+		editable_send_rows(request, &answer, &batcher);
 	batcher_flush(&batcher);
 	sink->end(sink);
 	PopActiveSnapshot();

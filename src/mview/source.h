@@ -22,4 +22,8 @@ extern bool source_send(Source *source, Snapshot snapshot, Sink *sink);
 extern void report_not_fast(const Request *request, const char *reason, const char *hint)
 	__attribute__((noreturn));
 
+/* serve.c */
+extern List *serve_prepare(const List *requests, int encoding);
+extern void serve_send(const List *requests, const List *sources, Sink *sink);
+
 #endif

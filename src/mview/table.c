@@ -12,7 +12,6 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/scansup.h"
 #include "storage/lmgr.h"
-#include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -127,7 +126,6 @@ Oid
 table_create(RangeVar *name, List *columns, const char *tablespace, const char *storage, bool keyed)
 {
 	CreateStmt *create = makeNode(CreateStmt);
-	PlannedStmt *statement = makeNode(PlannedStmt);
 	Oid schema = RangeVarGetCreationNamespace(name);
 	ErrorHint hint;
 
@@ -139,14 +137,9 @@ table_create(RangeVar *name, List *columns, const char *tablespace, const char *
 			create->options, makeDefElem("fillfactor", (Node *) makeInteger(KEYED_FILLFACTOR), -1));
 	if (tablespace && tablespace[0])
 		create->tablespacename = parse_global_name(tablespace, "tablespace");
-	statement->commandType = CMD_UTILITY;
-	statement->utilityStmt = (Node *) create;
-	statement->stmt_location = -1;
 	hint_begin(&hint, ERRCODE_DUPLICATE_COLUMN, "Give the query's column another name with AS.");
-	ProcessUtility(statement, "CREATE TABLE", false, PROCESS_UTILITY_QUERY, NULL, NULL,
-				   None_Receiver, NULL);
+	run_utility((Node *) create, "CREATE TABLE");
 	hint_end(&hint);
-	CommandCounterIncrement();
 	return get_relname_relid(name->relname, schema);
 }
 

@@ -23,6 +23,7 @@
 #include "log/wakeup.h"
 #include "mview/parts.h"
 #include "mview/scheduled.h"
+#include "mview/updatable.h"
 
 #define POLL_SQL "SELECT repl.wait_for_changes('{%s}', 1000)"
 
@@ -63,16 +64,20 @@ open_link_of(const char *name, Oid owner)
 static bool
 watch_view(Watch *watch, int64 *job, const Mview *mview)
 {
+	bool is_contested = false;
 	RemoteView *remote;
 	ListCell *cell;
 
 	foreach(cell, mview->has_parts ? parts_of(mview) : NIL)
 		if (watch_view(watch, job, lfirst(cell)))
 			return true;
-	if (!mview->populated ||
+	if (mview->updatable)
+		watch->sleep = Min(watch->sleep, wakeup_arm());
+	if (!mview->populated || (mview->updatable && updatable_has_work(mview, &is_contested)) ||
 		TimestampDifferenceExceeds(mview->last_refresh, GetCurrentTimestamp(),
-								   mview->position ? WATCHED_PERIOD_MILLISECONDS
-												   : UNWATCHED_PERIOD_MILLISECONDS))
+								   mview->position && !is_contested
+									   ? WATCHED_PERIOD_MILLISECONDS
+									   : UNWATCHED_PERIOD_MILLISECONDS))
 		return true;
 	if (mview->position == NULL)
 		return false;
