@@ -14,7 +14,7 @@ PG_CONFIG ?= pg_config
 export PG_CONFIG
 
 # These goals install what they need, so they must work before PGXS exists.
-STANDALONE = test soak-views soak-masters soak-commit demo bench lint format
+STANDALONE = test soak-views soak-masters soak-tiers soak-commit demo bench lint format
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs))
@@ -40,6 +40,10 @@ soak-views:
 soak-masters:
 	@REPL_TEST_SEED=$${REPL_TEST_SEED:-$$(date +%s)} REPL_TEST_LENGTH=$${REPL_TEST_LENGTH:-20} \
 		$(MAKE) -s test TESTS='t/044_random_masters.pl t/066_random_synchronous.pl'
+
+soak-tiers:
+	@REPL_TEST_SEED=$${REPL_TEST_SEED:-$$(date +%s)} REPL_TEST_LENGTH=$${REPL_TEST_LENGTH:-20} \
+		$(MAKE) -s test TESTS=t/073_random_tiers.pl
 
 soak-commit:
 	@REPL_TEST_SEED=$${REPL_TEST_SEED:-$$(date +%s)} REPL_TEST_LENGTH=$${REPL_TEST_LENGTH:-20} \
