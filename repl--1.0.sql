@@ -636,6 +636,7 @@ CREATE TABLE repl.updatable_data (
     refused bigint NOT NULL DEFAULT 0,
     last_refusal bigint NOT NULL DEFAULT 0,
     last_error text,
+    refusals jsonb,                 -- the same by the views concerned, for the tiers below
     PRIMARY KEY (log, mview)
 );
 
@@ -1367,7 +1368,7 @@ UNION ALL
 SELECT 'error', 'view ' || m.mview::text,
        format('its master has refused transactions, which are parked in its error queue: %s', u.refused)
            || coalesce('; the last with: ' || u.last_error, ''),
-       format('At site %s, see repl.deferred_errors, and run repl.retry_error() or repl.delete_error(); then refresh.',
+       format('At site %s or its master, see repl.deferred_errors, and run repl.retry_error() or repl.delete_error(); then refresh.',
               m.link)
 FROM repl.updatable_data u JOIN repl.mview_data m ON m.id = u.mview JOIN pg_class c ON c.oid = m.mview
 WHERE u.refused > 0 AND repl.may_monitor(c.relowner)

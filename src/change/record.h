@@ -21,7 +21,8 @@ typedef enum RecordKind
 	RECORD_CALL = 'c',		/* an image of the arguments */
 	RECORD_PROCEDURE = 'p', /* the same, for a group's procedure */
 	RECORD_DDL = 'd',		/* the same, of the statements */
-	RECORD_MARKER = 'm'		/* what of another site's the origin had applied; see progress.c */
+	RECORD_MARKER =
+		'm' /* what of another site's the origin had applied; see progress.c and referral.c */
 } RecordKind;
 
 typedef struct Heading

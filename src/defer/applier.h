@@ -61,6 +61,7 @@ typedef struct Applier
 	uint64 binder;
 	List *replicas;
 	Culprit culprit; /* kept up to date, for after an error */
+	List *authors;	 /* that have been passed on; see referral.c */
 	bool has_called;
 	bool has_passed_on; /* edits, whose transaction must stay one of its own */
 
@@ -102,6 +103,8 @@ extern ErrorData *conflict_error(const Culprit *culprit);
 
 /* referral.c */
 extern bool refer_to_master(Applier *applier, const Replica *replica, const Row *row, int64 time);
+extern void pass_on_authors(Applier *applier, const Replica *replica,
+							const Transaction *transaction, const Heading *heading);
 extern void referrals_enqueue(const List *referrals);
 
 /* errors.c */

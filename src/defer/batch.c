@@ -160,6 +160,8 @@ batch_add(Applier *applier, const Transaction *transaction, const Record *record
 	event.body = replica_translate(record->heading, record->body);
 	applier->edit_time = read_event(replica, event.body);
 	applier->has_passed_on |= replica->passes_them_on;
+	if (replica->member.view && replica->takes_edits)
+		pass_on_authors(applier, replica, transaction, record->heading);
 	replica_require_privilege(replica, replica->change.kind);
 	if (applier->options.forced && event.replica->rows == NULL)
 		require_relation_owner(replica->member.relid);

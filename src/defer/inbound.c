@@ -181,9 +181,12 @@ inbound_authorize(const ChunkFeed *feed)
 const char *
 inbound_awaited_site(const Record *record)
 {
-	Marker marker = marker_decode(record->body, record->heading->layout->encoding);
+	Marker marker;
 	Inbound inbound;
 
+	if (record->heading->view)
+		return NULL;
+	marker = marker_decode(record->body, record->heading->layout->encoding);
 	if (!inbound_find(record->heading->group, marker.site, &inbound) ||
 		marker_is_satisfied(&marker, &inbound.progress) ||
 		(marker.synchronous && string_position(marker.synchronous, site_name()) >= 0 &&

@@ -1,8 +1,9 @@
 /*
  * referral.c
- *		Conflicts that an updatable view leaves to its own master.
+ *		What an updatable view that takes edits tells its own master, besides its changes.
  *
- * The edit is queued as it came, and the view's row stays until a refresh brings the outcome.
+ * A conflict that it cannot resolve is *referred*: the edit is queued as it came, and the view's
+ *row stays until a refresh brings the outcome.
  */
 #include "postgres.h"
 
@@ -11,6 +12,53 @@
 #include "defer/applier.h"
 #include "log/buffer.h"
 #include "log/edit.h"
+
+/* A view of a lower tier, as named in one queue. */
+typedef struct Author
+{
+	int32 log;
+	pg_uuid_t view;
+} Author;
+
+static Log
+queue_of(const Replica *replica)
+{
+	Log queue;
+
+	if (!log_by_id(replica->member.log, &queue))
+		elog(ERROR, "queue %d does not exist", replica->member.log);
+	return queue;
+}
+
+static void
+pass_on_author(Applier *applier, const Replica *replica, const pg_uuid_t *view)
+{
+	Author author = {replica->member.log, *view};
+	MemoryContext caller;
+	ListCell *cell;
+	Log queue;
+
+	foreach(cell, applier->authors)
+		if (memcmp(lfirst(cell), &author, sizeof(Author)) == 0)
+			return;
+	queue = queue_of(replica);
+	buffer_enqueue(&queue, &(Heading){.kind = RECORD_MARKER, .view = view}, 0, byte_reader("", 0));
+	caller = MemoryContextSwitchTo(applier->context);
+	applier->authors =
+		lappend(applier->authors, memcpy(palloc(sizeof(Author)), &author, sizeof(Author)));
+	MemoryContextSwitchTo(caller);
+}
+
+/* A marker names each view that the edit has come through, so that all learn of a refusal above. */
+void
+pass_on_authors(Applier *applier, const Replica *replica, const Transaction *transaction,
+				const Heading *heading)
+{
+	pass_on_author(applier, replica, heading->view);
+	for (int i = 0; i < transaction->markers; i++)
+		if (transaction->records[i].heading->view)
+			pass_on_author(applier, replica, transaction->records[i].heading->view);
+}
 
 /*
  * For the replica's "change", which has met a conflict that is not resolved here.  Returns whether
@@ -48,8 +96,7 @@ referrals_enqueue(const List *referrals)
 		if (replica != described)
 		{
 			heading = edit_heading(edit_form(&replica->member), replica->layout);
-			if (!log_by_id(replica->member.log, &queue))
-				elog(ERROR, "queue %d does not exist", replica->member.log);
+			queue = queue_of(replica);
 			described = replica;
 		}
 		buffer_enqueue(&queue, &heading, 2 * (uint64) GetCurrentCommandId(true),

@@ -164,19 +164,29 @@ report_not_updatable(const char *view, const char *obstacle)
 			errhint("%s", cure));
 }
 
-/* An error's text can show values, so it is for whoever has pushed them. */
+/*
+ * Those parked here and, if the member is a view, those that its master has told of.  An error's
+ * text can show values, so it is for whoever has pushed them.
+ */
 static Refusals
-find_refusals(const pg_uuid_t *view)
+find_refusals(const Member *member, const pg_uuid_t *view)
 {
 	CatalogRow row = catalog_row(
-		"SELECT count(*) OVER (), e.id, CASE WHEN pg_has_role($2, e.receiver, 'USAGE') THEN e.error END"
-		" FROM repl.error_view_data v JOIN repl.error_data e ON e.id = v.error"
-		" WHERE v.view = $1 ORDER BY v.error DESC LIMIT 1",
-		"uo", view, GetUserId());
+		"SELECT sum(count)::bigint, max(last_id), (array_agg(last_error ORDER BY last_id DESC))[1], jsonb_agg(r)::text"
+		" FROM (SELECT views, count(*), max(id) AS last_id, (array_agg(message ORDER BY id DESC))[1] AS last_error"
+		"       FROM (SELECT id, ARRAY(SELECT view FROM repl.error_view_data WHERE error = e.id ORDER BY 1) AS views,"
+		"                    CASE WHEN pg_has_role($2, receiver, 'USAGE') THEN e.error END AS message"
+		"             FROM repl.error_view_data v JOIN repl.error_data e ON e.id = v.error WHERE view = $1) own"
+		"       GROUP BY views"
+		"       UNION ALL"
+		"       SELECT ARRAY(SELECT unnest(views) EXCEPT SELECT id FROM repl.updatable_data), count, last_id, above.last_error"
+		"       FROM repl.updatable_data u,"
+		"            jsonb_to_recordset(refusals) above (views uuid[], count bigint, last_id bigint, last_error text)"
+		"       WHERE u.id = $3 AND $1 = ANY (views)) r",
+		"uou", view, GetUserId(), member->view);
 
-	return row ? (Refusals){DatumGetInt64(row[0].value), DatumGetInt64(row[1].value),
-							row_text(row, 2)}
-			   : (Refusals){0};
+	return (Refusals){DatumGetInt64(row[0].value), DatumGetInt64(row[1].value), row_text(row, 2),
+					  row_text(row, 3)};
 }
 
 /* For a query without an obstacle. */
@@ -198,7 +208,7 @@ editable_describe(const Editable *editable, const Request *request, Answer *answ
 			list_length(member->alterations) / ALTERATION_WIDTH, editable->columns),
 		0);
 	if (request->view)
-		answer->refusals = find_refusals(request->view);
+		answer->refusals = find_refusals(member, request->view);
 }
 
 /* Keys are looked up from arrays. */

@@ -73,7 +73,8 @@ visit_row(const LogRow *row, void *argument)
 	{
 		if (record.number > list_length(headings))
 			headings = lappend(headings, find_heading(scan, record.heading));
-		scan->visit(list_nth(headings, record.number - 1), record.body, scan->argument);
+		if (*record.heading.at != RECORD_MARKER)
+			scan->visit(list_nth(headings, record.number - 1), record.body, scan->argument);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(scan->row_context);

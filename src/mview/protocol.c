@@ -135,6 +135,7 @@ answer_write(StringInfo out, const Answer *answer)
 	write_number(out, answer->refusals.count);
 	write_number(out, answer->refusals.last_id);
 	write_string(out, answer->refusals.last_error, answer->layout->encoding);
+	write_string(out, answer->refusals.by_views, answer->layout->encoding);
 }
 
 static Answer *
@@ -157,6 +158,7 @@ answer_read(ByteReader *in)
 	answer->refusals.count = (int64) read_number(in);
 	answer->refusals.last_id = (int64) read_number(in);
 	answer->refusals.last_error = read_optional_string(in, answer->layout->encoding);
+	answer->refusals.by_views = read_optional_string(in, answer->layout->encoding);
 	if (answer->layout->encoding != GetDatabaseEncoding() ||
 		(answer->sliced ? answer->key.count : answer->slice.count) > 0)
 		report_damaged_data("The master's answer does not fit the request.");

@@ -61,12 +61,13 @@ request_is_local(const Request *request)
 	return request->query == NULL;
 }
 
-/* A view's transactions that are in its master's error queue. */
+/* A view's transactions that are in the error queue of its master, or of a tier above. */
 typedef struct Refusals
 {
 	int64 count;
 	int64 last_id;
-	const char *last_error; /* may be NULL */
+	const char *last_error; /* these two may be NULL */
+	const char *by_views;	/* JSON: the same for each set of views whose edits they hold */
 } Refusals;
 
 typedef struct Answer

@@ -82,18 +82,17 @@ Updatable *
 updatable_of(const Mview *mview)
 {
 	CatalogRow row =
-		catalog_row("SELECT log, id, coalesce(contested, ''), refused, last_refusal, last_error,"
+		catalog_row("SELECT log, id, coalesce(contested, ''), refused, last_refusal,"
 					" history, " POSITION_COLUMNS " FROM repl.updatable_data p WHERE mview = $1",
 					"i", mview->id);
 	Updatable *updatable = palloc0(sizeof(Updatable));
 
 	if (row)
-		*updatable = (Updatable){
-			member_of_view(DatumGetUUIDP(row[1].value)),
-			feed_find(DatumGetInt32(row[0].value), NULL),
-			*position_in_history_from_row(&row[6]),
-			bytea_reader(row[2].value),
-			{DatumGetInt64(row[3].value), DatumGetInt64(row[4].value), row_text(row, 5)}};
+		*updatable = (Updatable){member_of_view(DatumGetUUIDP(row[1].value)),
+								 feed_find(DatumGetInt32(row[0].value), NULL),
+								 *position_in_history_from_row(&row[5]),
+								 bytea_reader(row[2].value),
+								 {DatumGetInt64(row[3].value), DatumGetInt64(row[4].value)}};
 	if (updatable->member == NULL || updatable->feed == NULL)
 		report_half_restored();
 	return updatable;
@@ -124,11 +123,12 @@ updatable_save(const Updatable *updatable)
 	catalog_query(
 		"WITH m AS (UPDATE repl.member_data SET log = $2 WHERE id = $3 AND log <> $2)"
 		" UPDATE repl.updatable_data SET log = $2, history = $4, next_xid = $5, running = $6,"
-		" contested = nullif($7, ''), refused = $8, last_refusal = $9, last_error = $10 WHERE mview = $1",
-		"iiilddBllt", updatable->member->number, queue->id, updatable->member->id, settled->history,
-		XID8OID, UInt64GetDatum(settled->next_xid), XID8ARRAYOID, position_running_array(settled),
-		bytes_to_bytea(updatable->contested), updatable->refusals.count,
-		updatable->refusals.last_id, updatable->refusals.last_error);
+		" contested = nullif($7, ''), refused = $8, last_refusal = $9, last_error = $10, refusals = $11::jsonb WHERE mview = $1",
+		"iiilddBlltt", updatable->member->number, queue->id, updatable->member->id,
+		settled->history, XID8OID, UInt64GetDatum(settled->next_xid), XID8ARRAYOID,
+		position_running_array(settled), bytes_to_bytea(updatable->contested),
+		updatable->refusals.count, updatable->refusals.last_id, updatable->refusals.last_error,
+		updatable->refusals.by_views);
 	purge_if_worthwhile(queue);
 }
 
