@@ -22,6 +22,7 @@ use Bench::Workload::Jobs;
 use Bench::Workload::Latency;
 use Bench::Workload::Memory;
 use Bench::Workload::Push;
+use Bench::Workload::Sites;
 use Bench::Workload::Synonyms;
 use Bench::Workload::Tpch;
 use Bench::Workload::TwoPhase;
@@ -39,6 +40,7 @@ my @workloads = pairs(
     Bench::Workload::Tpch::workloads(),       Bench::Workload::Force::workloads(),
     Bench::Workload::Wire::workloads(),       Bench::Workload::Push::workloads(),
     Bench::Workload::Synonyms::workloads(),   Bench::Workload::TwoPhase::workloads(),
+    Bench::Workload::Sites::workloads(),
 );
 
 # A word names a workload, or every workload that has it before the slash.

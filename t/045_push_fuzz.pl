@@ -1,4 +1,4 @@
-# Mutated pushes and requests between masters give an error or a result, never a crash.
+# Mutated pushes, edits and requests give an error or a result, never a crash.
 # REPL_TEST_SEED picks the run, and REPL_TEST_LENGTH multiplies its length.
 use v5.26;
 use warnings FATAL => 'all';
@@ -8,6 +8,7 @@ use FindBin;
 use lib "$FindBin::RealBin/lib";
 
 use PostgreSQL::Test::Utils;
+use ReplBranches;
 use ReplCopies qw(template_copy);
 use ReplFuzz   qw(mutate_bytes fuzz);
 use ReplMasters;
@@ -145,5 +146,32 @@ my @requests = logged('repl.scan_ranges', sub { $hq->sql(q{SELECT repl.compare('
 cmp_ok(scalar @requests, '>=', 2, 'there are requests to mutate');
 fuzz('ranges', $copy, 1000,
     sub { sprintf q{SELECT repl.scan_ranges('public.t', '%s')}, mutant(pick(@requests)) });
+
+# The master of these edits is a middle tier, with row security.
+my ($middle, $leaf) = ($west, $east);
+push_all(@sites);
+$hq->sql(q{SELECT repl.create_log('t')});
+updatable($middle, $hq, 'slice', 'TABLE t@hq');
+$middle->sql(
+    'ALTER TABLE slice ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY low ON slice USING (id < 50)');
+my $part = updatable($leaf, $middle, 'part', 'SELECT id, s, n, p FROM slice@west', q{'fast'});
+$middle->sql('UPDATE slice SET n = 5 WHERE id = 10');
+$leaf->sql(
+    'UPDATE part SET n = n + 1 WHERE id IN (9, 10); BEGIN; DELETE FROM part WHERE id = 11; INSERT INTO part VALUES (49); COMMIT;
+     INSERT INTO part VALUES (51)');
+my $peer = keeper($middle);
+$peer->sql("\\o /dev/null\n");
+
+# The chunk never arrives, so that its mutants are new to the master.
+$middle->sql('BEGIN; LOCK slice');
+$leaf->sql('SET statement_timeout = 300');
+my ($edits) = logged('repl.receive', sub { $leaf->attempt(q{SELECT repl.push('west')}) });
+$leaf->sql('RESET statement_timeout');
+$middle->sql('COMMIT');
+fuzz('edits', $peer, 700, sub { undone(receive(mutant($edits))) });
+
+my ($sync) = logged('repl.serve', sub { sync($part) });
+fuzz('a sync', $peer, 500, sub { sprintf q{BEGIN; CALL repl.serve('%s'); ROLLBACK}, mutant($sync) });
+$part->equal_ok('the real one is right');
 
 done_testing();

@@ -35,30 +35,41 @@ has_backlog(const Feed *feed)
 }
 
 static void
+report_unpushed(const char *link, const char *reason, const char *hint)
+{
+	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("edits stay queued for link \"%s\", since %s", link, reason),
+			errhint("%s", hint));
+}
+
+static void
+push_feed(const Feed *feed)
+{
+	const char *link = feed->destination;
+	const char *awaited = may_push(feed) ? push_whole_backlog(link).waiting_for : NULL;
+
+	if (!feed_is_claimed(feed))
+		report_unpushed(link, "this database is a copy",
+						"If the original will not push again, run: SELECT repl.claim_site();");
+	else if (!push_is_enabled(link))
+		report_unpushed(link, "pushing to it is disabled",
+						"Enable it with repl.set_push_enabled().");
+	else if (awaited && has_backlog(feed_find(feed->log.id, link)))
+		report_unpushed(link, psprintf("it waits for transactions of site \"%s\"", awaited),
+						"Push from that site, then refresh again.");
+}
+
+static void
 push_link(const char *link)
 {
 	ListCell *cell;
 
 	foreach(cell, feeds_of_destination(link, NULL))
-	{
-		const Feed *feed = lfirst(cell);
-
-		if (!feed->of_views || !has_backlog(feed))
-			continue;
-		if (may_push(feed))
-			(void) push_whole_backlog(link);
-		else
-			ereport(
-				WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("edits stay queued for link \"%s\", since %s", link,
-					   feed_is_claimed(feed) ? "pushing to it is disabled"
-											 : "this database is a copy"),
-				feed_is_claimed(feed)
-					? errhint("Enable it with repl.set_push_enabled().")
-					: errhint(
-						  "If the original will not push again, run: SELECT repl.claim_site();"));
-		return;
-	}
+		if (((Feed *) lfirst(cell))->of_views && has_backlog(lfirst(cell)))
+		{
+			push_feed(lfirst(cell));
+			return;
+		}
 }
 
 /* Once for each link of those that are updatable.  Nothing is sent if nothing is queued. */

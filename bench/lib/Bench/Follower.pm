@@ -1,7 +1,8 @@
 # The ways for a copy to catch up with its source.
 #
-# Each takes the bench and a data set: {tables, load => sub ($db), indexes}, where
-# indexes are columns of the first table to index in the copy.  It makes databases
+# Each takes the bench and a data set: {tables, load => sub ($db), indexes, defaults},
+# where indexes are columns of the first table to index in the copy, and defaults
+# is SQL that gives updatable views theirs.  It makes databases
 # of its own, so that no other's capture touches its source.  It returns a sub
 # that makes a change at the source, catches up, checks the copy, and returns the
 # seconds that catching up took.
@@ -12,10 +13,10 @@ use warnings;
 use experimental qw(signatures);
 
 use Bench::Data qw(check_copy);
-use Bench::Repl qw(create_link create_logs create_view refresh create_master_group push_to);
+use Bench::Repl qw(create_link create_logs create_view define_view refresh create_master_group push_to);
 use Exporter    qw(import);
 
-our @EXPORT_OK = qw(remote_views local_views masters subscription builtin_views);
+our @EXPORT_OK = qw(remote_views local_views updatable_views masters subscription builtin_views);
 
 sub _loaded ($server, $name, $data) {
     my $db = $server->create_database($name);
@@ -73,6 +74,24 @@ sub masters ($bench, $data) {
     return _follower($data, $hq, $branch, q{}, sub ($change, $push = undef) {
         push_to($hq, 'branch');    # opens the link
         return ($push // \&_push)->($hq, $branch, $change);
+    });
+}
+
+# The source is a branch, and its master the copy.  With $passed_on, that has a second
+# master, for which it queues the edits.
+sub updatable_views ($bench, $data, $passed_on = 0) {
+    my @tables = @{ $data->{tables} };
+    my $hq     = _loaded($bench->{master}, 'ours', $data);
+    my $branch = $bench->{branch}->create_database('ours');
+    create_master_group(\@tables, hq => $hq, $passed_on ? (twin => _loaded($bench->{master}, 'twin', $data)) : ());
+    create_link($branch, $hq);
+    define_view($branch, $_, "TABLE $_\@hq", 'fast', 'updatable => true') for @tables;
+    $branch->query($data->{defaults});
+    $branch->query("VACUUM ANALYZE $_") for @tables;
+
+    return _follower($data, $branch, $hq, q{}, sub ($change) {
+        $change->();
+        return refresh($branch, 'fast', @tables);
     });
 }
 
