@@ -447,7 +447,7 @@ CREATE TABLE repl.feed_data (
     channel text NOT NULL,
     progress bytea NOT NULL,
     incarnations text[] NOT NULL,
-    site text,                      -- that the link led to, if the queue is that of updatable views
+    site text,                      -- see Feed
     PRIMARY KEY (log, destination)
 );
 CREATE INDEX ON repl.feed_data (destination);
@@ -774,7 +774,8 @@ SELECT m.mview,
        to_regclass('repl.query_' || m.id) AS stored_query,
        m.on_commit,
        m.updatable,
-       m.binding[1] AS template
+       m.binding[1] AS template,
+       m.binding[3]::jsonb AS params
 FROM repl.mview_data m
      JOIN pg_class c ON c.oid = m.mview
      LEFT JOIN repl.group_data g ON g.id = m.refresh_group
@@ -1507,7 +1508,7 @@ SELECT pg_extension_config_dump('repl.object_data', '');
 SELECT pg_extension_config_dump('repl.procedure_data', '');
 SELECT pg_extension_config_dump('repl.version_data', '');
 SELECT pg_extension_config_dump('repl.passed_data', '');
-SELECT pg_extension_config_dump('repl.template_data', '');
+SELECT pg_extension_config_dump('repl.template_data', 'WHERE owner::oid IN (SELECT oid FROM pg_roles)');
 SELECT pg_extension_config_dump('repl.template_data_id_seq', '');
 SELECT pg_extension_config_dump('repl.template_mview_data', '');
 SELECT pg_extension_config_dump('repl.template_mview_data_number_seq', '');

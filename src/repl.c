@@ -73,8 +73,8 @@ repl_follow_ddl(PG_FUNCTION_ARGS)
 	events = ddl_events((EventTriggerData *) fcinfo->context);
 	recovery_follow_ddl(events);
 	logs_follow_ddl(events);
-	destinations_follow_ddl(events);
 	mviews_follow_ddl(events);
+	destinations_follow_ddl(events);
 	master_groups_follow_ddl(events);
 	if (strcmp(((EventTriggerData *) fcinfo->context)->event, "sql_drop") == 0)
 		proxies_drop_unused();

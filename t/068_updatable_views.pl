@@ -80,14 +80,31 @@ subtest 'a row that is deleted and inserted again' => sub {
     $hq->gives('SELECT name, rating FROM customer WHERE id = 6', 'again|new', 'as a new row');
 };
 
+subtest 'a new key' => sub {
+    $hq->sql(q{INSERT INTO customer SELECT g, 'west', 'c' || g, 0, 'r' || g FROM generate_series(50, 53) g});
+    sync($customers);
+    $hq->sql('UPDATE customer SET balance = 10 WHERE id = 50');
+    $branch->sql(
+        q{UPDATE customers SET id = 60, balance = 1 WHERE id = 50; INSERT INTO customers VALUES (50, 'west');
+          BEGIN; UPDATE customers SET id = 0 WHERE id = 51; UPDATE customers SET id = 51 WHERE id = 52;
+          UPDATE customers SET id = 52 WHERE id = 0; COMMIT;
+          BEGIN; UPDATE customers SET id = 61 WHERE id = 53; UPDATE customers SET id = 20 WHERE id = 61; COMMIT}
+    );
+    synced($customers, 'fast|1', 'is refused if it is taken');
+    $hq->gives('SELECT FROM repl.delete_error(NULL); SELECT id, balance, rating FROM customer WHERE id >= 50 ORDER BY 1',
+        "50||new\n51|0|r52\n52|0|r51\n53|0|r53\n60|11|r50", 'and otherwise takes the omitted columns along');
+};
+
 subtest 'writes that would be lost' => sub {
     $branch->fails('UPDATE customers SET twice = 1', qr/428C9.*"twice"/, 'a generated column');
     $branch->fails(q{INSERT INTO customers VALUES (40, 'west', '', 0, 80)}, qr/428C9/, 'also on insert');
     $branch->fails('TRUNCATE visits', qr/cannot truncate/, 'TRUNCATE');
     $branch->fails('ALTER TABLE visits DISABLE TRIGGER USER', qr/from being recorded/, 'without triggers');
-    my $trigger = $branch->sql(q{SELECT min(tgname) FROM pg_trigger WHERE tgrelid = 'visits'::regclass});
-    $branch->fails("DROP TRIGGER $trigger ON visits; DELETE FROM visits", qr/cannot change/, 'with the recording one dropped');
-    $branch->sql(q{SELECT repl.refresh('visits'); UPDATE visits SET note = 'mended' WHERE id = 1});
+    for my $trigger (split /\n/, $branch->sql(q{SELECT tgname FROM pg_trigger WHERE tgrelid = 'visits'::regclass AND tgname ~ 'group'})) {
+        $branch->fails("DROP TRIGGER $trigger ON visits; DELETE FROM visits", qr/cannot change/, 'with a recording one dropped');
+        sync($visits);
+    }
+    $branch->sql(q{UPDATE visits SET note = 'mended' WHERE id = 1});
     synced($visits, 'fast|0', 'which a refresh puts back');
 };
 
@@ -161,6 +178,14 @@ subtest 'keys and tables of other kinds' => sub {
     $hq->gives('SELECT FROM repl.delete_error(NULL); SELECT n, k, m, d FROM odd WHERE n < 4 ORDER BY n',
         "0|early|high|0\n1|é1|high|2.0\n2|é22|low|2.0\n3|é3|low|2.00", 'at the master too');
 
+    $branch->sql(
+        q{CREATE TABLE keys (k varchar(9), m mood, d numeric) PARTITION BY LIST (m);
+          CREATE TABLE keys_low PARTITION OF keys FOR VALUES IN ('low'); CREATE TABLE keys_high PARTITION OF keys DEFAULT}
+    );
+    sync(updatable($branch, $hq, 'keys', 'SELECT k, m, d FROM odd@hq', q{'force', build => 'prebuilt'}));
+    $branch->fails(q{UPDATE keys SET m = 'high'}, qr/0A000.*another partition/, 'a row with omitted columns stays in its partition');
+    $hq->fails(q{SELECT repl.create_mview('odd', 'TABLE customer', build => 'prebuilt')}, qr/in a master group/, 'a member is no prebuilt table');
+
     my $lists = updatable($branch, $hq, 'lists', 'TABLE lists@hq', q{'fast'});
     $branch->sql(q{UPDATE lists SET n = 1; INSERT INTO lists VALUES ('{}', 2)});
     synced($lists, 'fast|0', 'an array as the key');
@@ -183,6 +208,14 @@ subtest 'a suspended group' => sub {
     $hq->sql(q{SELECT repl.resume('shop')});
     synced($visits, 'fast|0', 'and parks nothing');
     $hq->gives('SELECT note FROM visit WHERE id = 1', 'waited', 'the edit arrives');
+};
+
+subtest 'a table that has left its group' => sub {
+    $branch->sql(q{UPDATE visits SET note = 'parked' WHERE id = 1});
+    $hq->sql(q{SELECT repl.remove_table('shop', 'visit')});
+    $branch->fails(q{SELECT repl.refresh('visits')}, qr/neither in a master group/, 'is not refreshed');
+    $hq->gives(q{SELECT FROM repl.add_table('shop', 'visit'); SELECT repl.retry_error()}, 1, 'its edits wait for it to come back');
+    synced($visits, 'fast|0', 'and the view goes on');
 };
 
 subtest 'round trips' => sub {

@@ -119,6 +119,7 @@ subtest 'while pushing is disabled' => sub {
     $hq->sql('UPDATE t SET n = 10 WHERE id IN (7, 8)');
     like(join('', $branch->attempt(q{SELECT FROM repl.refresh('v'); SELECT n FROM v WHERE id IN (7, 8) ORDER BY id})),
         qr/^1\n10.*WARNING.*stay queued/, 'a refresh warns, and keeps the edit');
+    $branch->fails(q{SELECT repl.alter_mview('v', query => 'SELECT id, n, note AS memo FROM t@hq')}, qr/55006.*add a column/, 'which a new column would have no value in');
     $branch->sql(q{SELECT repl.set_push_enabled('hq', true)});
     ends_with(7, 11, 'which arrives later');
 };
@@ -185,6 +186,14 @@ subtest 'a restored dump' => sub {
     $branch->sql(q{SELECT repl.restart_push('hq', discard => true)});
     add($branch, 14, 1);
     ends_with(14, 1, 'until it starts afresh');
+};
+
+subtest 'DROP OWNED' => sub {
+    my $root = $branch->another;
+    add($branch, 15, 1);
+    $root->fails('DROP OWNED BY keeper', qr/2BP01.*edits/, 'loses no edit');
+    sync($view);
+    unlike(join('', $root->attempt('DROP OWNED BY keeper')), qr/ERROR/, 'and works without any');
 };
 
 done_testing;

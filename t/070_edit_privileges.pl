@@ -16,7 +16,7 @@ $branch->sql(q{SELECT repl.drop_link('hq')});
 link_to($branch, 'hq', $hq);
 
 $hq->sql(
-    q{CREATE TABLE account (gone int, id int PRIMARY KEY, rep name DEFAULT 'peer', n int DEFAULT 0, locked bool DEFAULT false);
+    q{CREATE TABLE account (gone int, id int PRIMARY KEY, rep name DEFAULT current_user, n int DEFAULT 0, locked bool DEFAULT false);
       ALTER TABLE account DROP gone;
       INSERT INTO account SELECT g, CASE WHEN g <= 10 THEN 'peer' ELSE 'other' END FROM generate_series(1, 20) g;
       CREATE TABLE entry (id int PRIMARY KEY, account int, note text) PARTITION BY RANGE (id);
@@ -52,6 +52,9 @@ subtest 'privileges' => sub {
     $hq->sql('GRANT UPDATE (n), INSERT (id, rep) ON account TO peer');
     allowed('UPDATE accounts SET n = 1 WHERE id = 1', 'that of a column');
     refused(q{UPDATE accounts SET n = 2, rep = 'x' WHERE id = 1}, 'is not that of another');
+    $hq->sql(q{UPDATE account SET rep = 'new' WHERE id = 20});
+    allowed('UPDATE accounts SET n = 1 WHERE id = 20', 'a conflict');
+    $hq->gives('SELECT rep, n FROM account WHERE id = 20', 'new|1', 'does not overwrite another either');
     refused('INSERT INTO accounts VALUES (30)', 'an insertion sets all of the view\'s');
     $hq->sql('GRANT INSERT (n) ON account TO peer');
     allowed(q{INSERT INTO accounts VALUES (30, 'peer')}, 'and needs no others');
@@ -81,6 +84,14 @@ subtest 'row security' => sub {
     refused('INSERT INTO entries VALUES (3, 5), (4, 13)', 'and is run for each row');
     allowed('DELETE FROM entries WHERE id = 1; DELETE FROM accounts WHERE id = 32', 'but not its later changes');
 
+    allowed(q{INSERT INTO entries VALUES (6, 5); INSERT INTO accounts VALUES (33, 'peer', 0); INSERT INTO entries VALUES (7, 33)},
+        'in whatever order the tables come');
+    refused(q{UPDATE accounts SET rep = 'other' WHERE id = 8; UPDATE accounts SET rep = 'peer' WHERE id = 8}, 'each state of a row counts');
+    refused(q{INSERT INTO entries VALUES (8, 5); UPDATE accounts SET n = 1 WHERE id = 2}, 'a refusal takes back all tables');
+
+    updatable($branch, $hq, 'keys', 'SELECT id FROM account@hq');
+    allowed(q{INSERT INTO keys VALUES (34)}, 'a default of current_user is the link user');
+
     $branch->sql(q{UPDATE accounts SET rep = 'other' WHERE id = 6; SELECT repl.refresh('accounts')});
     like(join('', $hq->another->attempt('SELECT repl.retry_error()')), qr/^0.*WARNING(?s:.*)row security/, 'a retry is held to the same policies');
     $hq->sql('SELECT repl.delete_error(NULL)');
@@ -93,6 +104,11 @@ subtest 'a policy that its own row would satisfy' => sub {
     );
     refused('INSERT INTO entries VALUES (5, 13)', 'is checked before the row is there');
     allowed('INSERT INTO entries VALUES (5, 5)', 'and passes by another');
+};
+
+subtest 'a policy on a system column' => sub {
+    $hq->sql(q{ALTER POLICY own ON entry USING (xmin::text <> '0')});
+    pushed('DELETE FROM entries WHERE id = 5', '0A000 same', 'refuses edits');
 };
 
 subtest 'at the branch' => sub {

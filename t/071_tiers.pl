@@ -58,6 +58,13 @@ subtest 'what the middle tier passes up' => sub {
     $leaf->gives('SELECT note FROM part WHERE id = 6', 'hq+leaf', 'and a conflict for a function');
 };
 
+subtest 'a new key' => sub {
+    $hq->sql(q{UPDATE t SET hidden = 'kept' WHERE id = 12});
+    $leaf->sql('UPDATE part SET id = 24 WHERE id = 12');
+    sync_tiers('all end equal');
+    $hq->gives(q{SELECT id FROM t WHERE hidden = 'kept'}, 24, 'and it is the same row at the top');
+};
+
 subtest 'a refusal at the top' => sub {
     $hq->sql('ALTER TABLE t ADD CHECK (n >= 0)');
     $leaf->sql('UPDATE part SET total = -1 WHERE id = 8; UPDATE part SET total = 1 WHERE id = 10');
@@ -129,6 +136,14 @@ subtest 'moving a view' => sub {
     $hq->gives('SELECT n FROM t WHERE id = 1', 17, 'with its edits');
     $relay{twin}->release;
     agree_on(17, 'which arrive once');
+};
+
+subtest 'the edits of a dropped view' => sub {
+    add(1);
+    $middle->sql(q{BEGIN; SELECT repl.push('hq'); ROLLBACK});
+    $relay{twin}->carry($middle, 'hq', $KEEPER);
+    $middle->attempt('DROP TABLE slice');
+    $middle->fails(q{SELECT repl.push('hq')}, qr/may have got/, 'do not go to a second master either');
 };
 
 done_testing;

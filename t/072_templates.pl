@@ -64,6 +64,7 @@ subtest 'defining' => sub {
         q{create_template('x', defaults => '[]')}              => 22023,
         q{add_template_mview('none', 'v', 'SELECT 1')}         => 42704,
         q{add_template_mview('field', 'visits', 'SELECT 1')}   => 42710,
+        q{add_template_mview('field', 'v', 'SELECT 1 a, 2 a')} => 42701,
         q{add_template_mview('field', 'v', 'SELECT $1')}       => '42P02',
         q{add_template_mview('field', 'v', 'TABLE visit@hq')}  => '42P17',
         q{add_template_mview('field', 'v', 'TABLE :name')}     => 42601,
@@ -89,13 +90,18 @@ subtest 'defining' => sub {
 subtest 'grants' => sub {
     like(regions('{"region": "west", "ids": []}'), qr/42501.*may not instantiate/, 'one is needed');
     $hq->sql(
-        q{SELECT repl.grant_template('field', 'Peer', '{"region": "west", "ids": [1, 2, 3]}'),
+        q{SELECT repl.grant_template('field', 'Peer', '{"region": "west", "ids": [[1], [3]]}'),
                  repl.grant_template('field', 'peer', '{"region": ["east", "o''hara"], "ids": [1, 2]}')}
     );
     is(regions('{"ids": [3]}'),                      "3\nwest",   'a single value is the default');
-    is(regions(q({"REGION": "o'hara", "ids": ["1"]})), "3\no'hara", 'one of several is chosen');
+    is(regions(q({"REGION": "o'hara", "ids": [1, 2]})), "3\no'hara", 'one of several is chosen');
     like(regions($_), qr/42501/, "not $_") for '{"region": "east", "ids": [3]}', '{"region": "süd", "ids": [1]}',
-      '{"region": null, "ids": [1]}', '{"ids": "{4}"}', '{"ids": [[1], [4]]}';
+      '{"region": null, "ids": [1]}', '{"region": ["west"], "ids": [1]}', '{"ids": "{4}"}', '{"ids": []}';
+    like(
+        join('', $hq->attempt(
+            q{BEGIN; SELECT repl.remove_template_mview('field', 'totals'); SET SESSION AUTHORIZATION peer;
+              SELECT repl.describe_template('field', '{}'); ROLLBACK})),
+        qr/may not instantiate/, 'nor anything, once a parameter has gone');
     like(regions('{"region": "west"}'), qr/42P02.*"ids".*no value/, 'each parameter needs a value');
     like(regions('{"ids": [], "other": 1}'), qr/42P02.*no parameter "other"/, 'and each value a parameter');
 
@@ -124,6 +130,10 @@ subtest 'instantiating' => sub {
     $_->equal_ok('and right') for @views;
     $hq->gives('SELECT note FROM visit WHERE id = 3', 'edited', 'edits arrive');
     $hq->gives("SELECT site, owner, templates, mviews, updatable_mviews, last_sync > '$before' FROM repl.sites", 'site|peer|{field}|3|2|t', 'the master lists it');
+
+    $site->sql(q{SELECT repl.alter_mview('totals', query => 'SELECT count(*) FROM customer@hq WHERE region = :region')});
+    $site->gives(q{TABLE totals; SELECT params->>'region' FROM repl.mviews WHERE mview = 'totals'::regclass}, "12\nwest", 'a new query can use the values');
+    $site->fails(q{SELECT repl.alter_mview('totals', query => 'SELECT :other FROM customer@hq')}, qr/42P02/, 'but no others');
 
     $hq->sql(q{SELECT repl.drop_site('site')});
     $hq->gives('TABLE repl.sites; TABLE repl.log_readers', '', 'until it is dropped');
@@ -154,7 +164,7 @@ subtest 'a file' => sub {
     $relay->outage;
 
     my @lines = split /^/, $script;
-    like(load($laptop, join '', @lines[ 0 .. 5, 7 .. $#lines ]), qr/piece 5 .* missing/, 'a missing line is noticed');
+    like(load($laptop, join '', @lines[ 0 .. 4, 6 .. $#lines ]), qr/piece 5 .* missing/, 'a missing line is noticed');
     like(load($laptop, $script =~ s/(VALUES \(6, [^']*'.{40})(.)/$1 . ($2 eq 'A' ? 'B' : 'A')/er), qr/piece 6 .* damaged/, 'and a changed one');
     load($laptop, join '', @lines[ 0 .. 6 ]);
     $laptop->gives('TABLE repl.mviews', '', 'they leave nothing, and nor does half a file');
@@ -180,6 +190,12 @@ subtest 'a file for another encoding' => sub {
     $latin->sql(q{UPDATE visits SET note = 'übel' WHERE id = 6});
     is(sync(@views), "fast|0\nfast|0\nfast|0", 'and refreshes');
     $_->equal_ok('rightly') for @views;
+};
+
+subtest 'a file under row security' => sub {
+    $hq->sql('ALTER TABLE visit ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON visit USING (note = session_user)');
+    $hq->another->fails(q{SELECT repl.export_template('field', 'x', '{"region": "", "ids": []}', link_user => 'peer')},
+        qr/55000.*depends on the session/, 'is not made from another session\'s rows');
 };
 
 fuzz(

@@ -126,7 +126,8 @@ begin_indexer(const Store *store)
 	StoreContext *context = store->context;
 	const Target *target = context->target;
 	TupleConstr *constraints = RelationGetDescr(store->leaf->rel)->constr;
-	bool updates_keep_key = target->key.count > 0 && !store->triggers->trig_update_before_row &&
+	bool updates_keep_key = target->key.count > 0 && !context->options.keys_may_change &&
+							!store->triggers->trig_update_before_row &&
 							!(constraints && constraints->has_generated_stored);
 
 	return indexer_begin(

@@ -23,7 +23,9 @@ typedef struct WriteOptions
 	bool triggers_may_query; /* the table, whose indexes must then keep up */
 	bool check_domains;
 	bool absent_is_default; /* in an inserted row */
-	bool *missed_a_row;		/* if given, set instead of failing */
+	Oid author;				/* if valid, what current_user stands for in those defaults */
+	bool keys_may_change;
+	bool *missed_a_row; /* if given, set instead of failing */
 	bool *
 		contested; /* if given, set instead of waiting for a row's other writer; it is left alone */
 	const TriggerFamily *skipped_triggers[2];

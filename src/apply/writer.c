@@ -6,8 +6,12 @@
 
 #include "access/sysattr.h"
 #include "access/xact.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_type.h"
 #include "executor/execPartition.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
@@ -56,6 +60,20 @@ struct Writer
 	WriteCounts counts;
 };
 
+static Node *
+name_author(Node *node, void *author)
+{
+	SQLValueFunctionOp op =
+		node && IsA(node, SQLValueFunction) ? ((SQLValueFunction *) node)->op : SVFOP_CURRENT_DATE;
+
+	if (op != SVFOP_CURRENT_USER && op != SVFOP_CURRENT_ROLE && op != SVFOP_USER)
+		return expression_tree_mutator(node, name_author, author);
+	return (Node *) makeConst(
+		NAMEOID, -1, C_COLLATION_OID, NAMEDATALEN,
+		DirectFunctionCall1(namein, CStringGetDatum(GetUserNameFromId(*(Oid *) author, false))),
+		false, false);
+}
+
 static void
 prepare_default(Writer *writer, AttrNumber attnum)
 {
@@ -63,6 +81,8 @@ prepare_default(Writer *writer, AttrNumber attnum)
 	MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
 	Node *expression = build_column_default(root, attnum);
 
+	if (OidIsValid(writer->context.options.author))
+		expression = name_author(expression, &writer->context.options.author);
 	if (expression && writer->defaults == NULL)
 		writer->defaults = palloc0(RelationGetNumberOfAttributes(root) * sizeof(ExprState *));
 	if (expression)

@@ -116,6 +116,16 @@ write_key(StringInfo out, const Field *row, const RowKey *key)
 		write_field(out, row[key->columns[i]]);
 }
 
+/* Whether it is an update of the key, which only an updatable view's edit can be. */
+static inline bool
+change_moves_row(const Change *change, const RowKey *key)
+{
+	for (int i = 0; change->kind == CHANGE_UPDATE && i < key->count; i++)
+		if (change->new_row[key->columns[i]].length != FIELD_ABSENT)
+			return true;
+	return false;
+}
+
 static inline Field *
 make_image(int width)
 {

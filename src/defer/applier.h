@@ -45,8 +45,10 @@ typedef struct Row
 	const Record *record;
 
 	bool only_inserted; /* by its one change */
-	bool was_deleted;
+	struct Row *home;	/* whose stored row it is: itself, one that an edit has moved, or none */
+
 	bool existed;
+	bool stays;	 /* as some row's home */
 	bool hidden; /* from the receiver, by row security */
 	RowAddress address;
 	ByteReader original;
@@ -68,7 +70,6 @@ typedef struct Applier
 	/* The batch at hand. */
 	bool ends_midway; /* of a transaction */
 	bool has_edits;	  /* and nothing else */
-	TimestampTz edit_time;
 	StringInfoData events;
 	StringInfoData undo;
 	List *extra_rows; /* pairs of a Replica and an image, that resolutions insert */
@@ -98,6 +99,7 @@ extern void batch_flush(Applier *applier, bool ends_midway);
 
 /* merge.c */
 extern bool merge_change(Applier *applier, Replica *replica, Row *row, int64 version);
+extern bool merge_move(Applier *applier, const Replica *replica, Row *from, Row *to);
 extern void merge_written_rows(Applier *applier, Replica *replica, Row **rows, int count);
 extern ErrorData *conflict_error(const Culprit *culprit);
 

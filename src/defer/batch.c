@@ -27,6 +27,7 @@ typedef struct Event
 	const Record *record;
 	Replica *replica;
 	Row *row;
+	Row *moved;		 /* where it goes, if the change gives it another key */
 	ByteReader body; /* in the replica's terms */
 } Event;
 
@@ -105,15 +106,30 @@ add_row(Replica *replica, ByteReader key)
 	return row;
 }
 
-/* The row of the replica's "change". */
-static Row *
-row_of_change(Applier *applier, Replica *replica)
+/* The image's or, where that lacks a field, the other's.  Valid until the next call. */
+static ByteReader
+key_of_image(Applier *applier, const Replica *replica, const Field *image, const Field *other)
 {
-	const Change *change = &replica->change;
-	const Field *image = change->kind == CHANGE_INSERT ? change->new_row : change->old_row;
 	StringInfo key = &applier->undo;
+
+	key->len = 0;
+	for (int i = 0; i < replica->key.count; i++)
+	{
+		int column = replica->key.columns[i];
+		Field field = image[column].length == FIELD_ABSENT ? other[column] : image[column];
+
+		if (field.length < 0)
+			report_damaged_data("A change has no key.");
+		write_field(key, field);
+	}
+	return bytes_written(key);
+}
+
+static Row *
+row_of_image(Applier *applier, Replica *replica, const Field *image, const Field *other)
+{
 	RowEntry *entry;
-	Row sought;
+	Row sought = {key_of_image(applier, replica, image, other)};
 	bool found;
 
 	if (replica->rows == NULL)
@@ -121,22 +137,66 @@ row_of_change(Applier *applier, Replica *replica)
 		replica->rows = rows_create(CurrentMemoryContext, 16, NULL);
 		initStringInfo(&replica->row_order);
 	}
-	key->len = 0;
-	for (int i = 0; i < replica->key.count; i++)
-	{
-		int column = replica->key.columns[i];
-
-		if (image[column].length < 0 ||
-			(change->kind == CHANGE_UPDATE && change->new_row[column].length != FIELD_ABSENT))
-			report_damaged_data("A change has no fixed key.");
-		write_field(key, image[column]);
-	}
-	sought.key = bytes_written(key);
 	entry = rows_insert(replica->rows, &sought, &found);
 	if (!found)
 		entry->row = add_row(replica, sought.key);
-	entry->row->only_inserted = !found && change->kind == CHANGE_INSERT;
+	entry->row->only_inserted = !found && replica->change.kind == CHANGE_INSERT;
 	return entry->row;
+}
+
+/* For the replica's "change". */
+static void
+find_rows(Applier *applier, Event *event)
+{
+	Replica *replica = event->replica;
+	const Change *change = &replica->change;
+	const Field *image = change->kind == CHANGE_INSERT ? change->new_row : change->old_row;
+	bool moves = change_moves_row(change, &replica->key);
+
+	if (moves && !replica->takes_edits)
+		report_damaged_data("A change has no fixed key.");
+	event->row = row_of_image(applier, replica, image, image);
+	event->moved = moves ? row_of_image(applier, replica, change->new_row, image) : NULL;
+	for (int i = 0; i < replica->layout->width; i++)
+	{
+		if (change->kind != CHANGE_UPDATE || replica->rules.has_function || moves ||
+			change->old_row[i].length != FIELD_ABSENT || change->new_row[i].length != FIELD_ABSENT)
+			event->row->fields[i] = wanted_field;
+		if (moves)
+			event->moved->fields[i] = wanted_field;
+	}
+}
+
+/*
+ * Whether the replica's "change" cannot join the batch.  Edits are recorded and other changes are
+ * not, and policies must see each state of a row, and the tables in the order of their changes.
+ */
+static bool
+needs_new_batch(Applier *applier, const Replica *replica)
+{
+	const Change *change = &replica->change;
+	const Field *image = change->kind == CHANGE_INSERT ? change->new_row : change->old_row;
+	const Replica *last = applier->events.len > 0
+							  ? ((Event *) (applier->events.data + applier->events.len))[-1].replica
+							  : NULL;
+
+	if (last != replica)
+		return last && (last->takes_edits != replica->takes_edits || last->has_policies ||
+						replica->has_policies);
+	return replica->has_policies &&
+		   rows_lookup(replica->rows, &(Row){key_of_image(applier, replica, image, image)});
+}
+
+/* Reads the event's change into its replica's. */
+static void
+translate_event(Applier *applier, Event *event)
+{
+	MemoryContext caller = MemoryContextSwitchTo(applier->batch_context);
+
+	applier->culprit = (Culprit){event->transaction, event->record, CONFLICT_NONE};
+	event->body = replica_translate(event->record->heading, event->record->body);
+	(void) read_event(event->replica, event->body);
+	MemoryContextSwitchTo(caller);
 }
 
 void
@@ -146,31 +206,28 @@ batch_add(Applier *applier, const Transaction *transaction, const Record *record
 	MemoryContext caller;
 	Replica *replica;
 
-	if (applier->has_edits != (record->heading->view != NULL))
-		batch_flush(applier, true);
-	if (applier->stopped_at)
-		return;
-	applier->has_edits = record->heading->view != NULL;
 	applier->culprit = (Culprit){transaction, record, CONFLICT_NONE};
 	replica = event.replica = replica_of(record->heading, applier->options.origin,
 										 &applier->replicas, applier->binder, applier->context);
 	if (replica == NULL)
 		return;
+	translate_event(applier, &event);
+	if (needs_new_batch(applier, replica))
+	{
+		/* Only a batch's own part of a transaction could be taken back. */
+		applier->options.may_park = false;
+		batch_flush(applier, true);
+		translate_event(applier, &event);
+	}
 	caller = MemoryContextSwitchTo(applier->batch_context);
-	event.body = replica_translate(record->heading, record->body);
-	applier->edit_time = read_event(replica, event.body);
+	applier->has_edits = replica->takes_edits;
 	applier->has_passed_on |= replica->passes_them_on;
 	if (replica->member.view && replica->takes_edits)
 		pass_on_authors(applier, replica, transaction, record->heading);
 	replica_require_privilege(replica, replica->change.kind);
 	if (applier->options.forced && event.replica->rows == NULL)
 		require_relation_owner(replica->member.relid);
-	event.row = row_of_change(applier, replica);
-	for (int i = 0; i < replica->layout->width; i++)
-		if (replica->change.kind != CHANGE_UPDATE || replica->rules.has_function ||
-			replica->change.old_row[i].length != FIELD_ABSENT ||
-			replica->change.new_row[i].length != FIELD_ABSENT)
-			event.row->fields[i] = wanted_field;
+	find_rows(applier, &event);
 	write_bytes(&applier->events, &event, sizeof(event));
 	MemoryContextSwitchTo(caller);
 }
@@ -263,6 +320,7 @@ fetch_rows(const Applier *applier, Replica *replica, Snapshot snapshot)
 		read_key(replica, row, sought);
 		found = writer_find(access.writer, sought, lock, &row->address);
 		row->exists = row->existed = found != NULL;
+		row->home = found ? row : NULL;
 		row->hidden = found && access.policies && !policies_show(access.policies, found);
 		if (found)
 			take_found_row(replica, row, found, &encoded);
@@ -281,25 +339,34 @@ fetch_rows(const Applier *applier, Replica *replica, Snapshot snapshot)
 }
 
 static void
-remember_row(Applier *applier, const Event *event)
+remember_row(Applier *applier, const Event *event, const Row *row)
 {
-	write_bytes(&applier->undo, event->row->fields, event->replica->layout->width * sizeof(Field));
-	write_bytes(&applier->undo, event->row, sizeof(Row));
+	if (row == NULL)
+		return;
+	write_bytes(&applier->undo, row->fields, event->replica->layout->width * sizeof(Field));
+	write_bytes(&applier->undo, row, sizeof(Row));
+}
+
+static void
+restore_row(StringInfo undo, const Event *event, Row *row)
+{
+	int size = event->replica->layout->width * (int) sizeof(Field);
+
+	if (row == NULL)
+		return;
+	undo->len -= (int) sizeof(Row) + size;
+	memcpy(row->fields, undo->data + undo->len, size);
+	memcpy(row, undo->data + undo->len + size, sizeof(Row));
 }
 
 /* Takes back the events up to and with the last. */
 static void
 take_back(Applier *applier, const Event *first, const Event *last)
 {
-	StringInfo undo = &applier->undo;
-
 	for (int64 i = last - first; i >= 0; i--)
 	{
-		int size = first[i].replica->layout->width * (int) sizeof(Field);
-
-		undo->len -= (int) sizeof(Row) + size;
-		memcpy(first[i].row->fields, undo->data + undo->len, size);
-		memcpy(first[i].row, undo->data + undo->len + size, sizeof(Row));
+		restore_row(&applier->undo, &first[i], first[i].moved);
+		restore_row(&applier->undo, &first[i], first[i].row);
 	}
 }
 
@@ -330,9 +397,13 @@ play_transaction(Applier *applier, const Event *first, const Event *end)
 		CHECK_FOR_INTERRUPTS();
 		applier->culprit = (Culprit){transaction, event->record, CONFLICT_NONE};
 		if (may_park)
-			remember_row(applier, event);
+		{
+			remember_row(applier, event, event->row);
+			remember_row(applier, event, event->moved);
+		}
 		if (merge_change(applier, event->replica, event->row,
-						 read_event(event->replica, event->body)))
+						 read_event(event->replica, event->body)) &&
+			(event->moved == NULL || merge_move(applier, event->replica, event->row, event->moved)))
 			continue;
 		if (!may_park)
 			ThrowErrorData(conflict_error(&applier->culprit));
@@ -359,7 +430,7 @@ changed_fields(const Replica *replica, const Row *row)
 		uintptr_t data = (uintptr_t) row->fields[i].data;
 
 		replica->new_row[i] =
-			data >= (uintptr_t) row->original.at && data < (uintptr_t) row->original.end
+			data >= (uintptr_t) row->home->original.at && data < (uintptr_t) row->home->original.end
 				? absent_field
 				: row->fields[i];
 	}
@@ -379,15 +450,14 @@ write_version(const Replica *replica, const Row *row)
 		version_add(replica->versions, row->key, row->version);
 }
 
-/* An edit's new row gets the defaults of the columns that it lacks, not a deleted one's values. */
 static void
 write_row(const Replica *replica, Writer *writer, const Row *row)
 {
-	bool stays = row->existed && row->exists && !(replica->takes_edits && row->was_deleted);
-
-	if (row->existed)
-		writer_replace(writer, &row->address, stays ? changed_fields(replica, row) : NULL);
-	if (row->exists && !stays)
+	if (row->existed && !(replica->takes_edits ? row->stays : row->exists))
+		writer_replace(writer, &row->address, NULL);
+	if (row->exists && row->home)
+		writer_replace(writer, &row->home->address, changed_fields(replica, row));
+	else if (row->exists)
 		writer_apply(writer, &(Change){CHANGE_INSERT, NULL, row->fields}, 1);
 }
 
@@ -399,6 +469,9 @@ write_rows(Applier *applier, Replica *replica, Snapshot snapshot)
 	Row **written = palloc(count_rows(replica) * sizeof(Row *));
 	int count = 0;
 
+	for (int i = 0; replica->takes_edits && i < count_rows(replica); i++)
+		if (nth_row(replica, i)->home)
+			nth_row(replica, i)->home->stays = true;
 	for (int i = 0; i < count_rows(replica); i++)
 	{
 		Row *row = nth_row(replica, i);
@@ -466,7 +539,9 @@ flush_events(void *argument)
 static void
 flush_edits(Applier *applier)
 {
-	edit_time = Min(applier->edit_time, GetCurrentTimestamp());
+	const Event *last = (Event *) (applier->events.data + applier->events.len) - 1;
+
+	edit_time = Min(read_event(last->replica, last->body), GetCurrentTimestamp());
 	PG_TRY();
 	{
 		flush_events(applier);

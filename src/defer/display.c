@@ -70,7 +70,10 @@ display_of(Heading *heading, bool own_calls)
 		display->object =
 			DatumGetCString(DirectFunctionCall1(regclassout, ObjectIdGetDatum(member->relid)));
 	}
-	if (heading->kind == RECORD_ROW ? may_read_rows(display->relid) : own_calls)
+	/* The edits of a view that is gone are their link's business. */
+	if (heading->kind == RECORD_ROW && (member || heading->view == NULL)
+			? may_read_rows(display->relid)
+			: own_calls)
 		display->form = json_form(heading->layout, NIL);
 	display->may_monitor = display->form || (OidIsValid(display->relid) &&
 											 may_monitor(relation_owner(display->relid)));

@@ -58,8 +58,8 @@ error_is_of_transaction(const ErrorData *error)
 {
 	int code = error->sqlerrcode;
 
-	return !error_is_contention(error) && !error_is_of_suspension(error) &&
-		   code != ERRCODE_DISK_FULL && code != ERRCODE_OUT_OF_MEMORY && code != ERRCODE_IO_ERROR &&
+	return !error_is_contention(error) && code != ERRCODE_DISK_FULL &&
+		   code != ERRCODE_OUT_OF_MEMORY && code != ERRCODE_IO_ERROR &&
 		   code != ERRCODE_READ_ONLY_SQL_TRANSACTION && code != ERRCODE_INDEX_CORRUPTED;
 }
 

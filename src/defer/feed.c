@@ -26,7 +26,7 @@
 #define SELECT_FEED                                                                                \
 	"SELECT p.log, p.destination, p.channel, g.log IS NOT NULL, p.incarnations, p.progress,"       \
 	" (SELECT 1 << slot FROM repl.master_data WHERE log = p.log AND site = p.destination),"        \
-	" EXISTS (SELECT FROM repl.updatable_data WHERE log = p.log), p.site,"                         \
+	" p.site,"                                                                                     \
 	" p.history, " POSITION_COLUMNS                                                                \
 	" FROM repl.feed_data p LEFT JOIN repl.master_group_data g USING (log) WHERE "
 
@@ -110,9 +110,8 @@ feed_from_row(CatalogRow row)
 				   .incarnations = row_text_list(row, 4),
 				   .progress = progress_decode(bytea_reader(row[5].value)),
 				   .slot_bit = (uint16) DatumGetInt32(row[6].value),
-				   .of_views = DatumGetBool(row[7].value),
-				   .site = row_text(row, 8),
-				   .position = *position_in_history_from_row(&row[9])};
+				   .site = row_text(row, 7),
+				   .position = *position_in_history_from_row(&row[8])};
 	return log_by_id(DatumGetInt32(row[0].value), &feed->log) ? feed : NULL;
 }
 
@@ -177,13 +176,14 @@ feed_new(int32 log, const char *destination, const char *channel)
 void
 feed_store(const Feed *feed)
 {
-	catalog_query("INSERT INTO repl.feed_data VALUES ($1, $2, $3, $4, $5, '0', 0, $6, $7, $8, $9)"
-				  " ON CONFLICT (log, destination) DO UPDATE SET history = $3, next_xid = $4,"
-				  " running = $5, channel = $6, progress = $7, incarnations = $8, site = $9",
-				  "itlddtBTt", feed->log.id, feed->destination, feed->position.history, XID8OID,
-				  UInt64GetDatum(feed->position.next_xid), XID8ARRAYOID,
-				  position_running_array(&feed->position), feed->channel,
-				  bytes_to_bytea(progress_encode(&feed->progress)), feed->incarnations, feed->site);
+	catalog_query(
+		"INSERT INTO repl.feed_data VALUES ($1, $2, $3, $4, $5, '0', 0, $6, $7, $8, $9)"
+		" ON CONFLICT (log, destination) DO UPDATE SET history = $3, next_xid = $4,"
+		" running = $5, channel = $6, progress = $7, incarnations = $8, site = coalesce($9, feed_data.site)",
+		"itlddtBTt", feed->log.id, feed->destination, feed->position.history, XID8OID,
+		UInt64GetDatum(feed->position.next_xid), XID8ARRAYOID,
+		position_running_array(&feed->position), feed->channel,
+		bytes_to_bytea(progress_encode(&feed->progress)), feed->incarnations, feed->site);
 }
 
 void

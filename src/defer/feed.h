@@ -16,8 +16,8 @@ typedef struct Feed
 	const char *destination; /* a link */
 	const char *channel;	 /* the group's name, or a random one for calls */
 	bool of_group;
-	bool of_views;		   /* updatable ones, whose edits it carries beside the calls */
-	const char *site;	   /* for such a feed, where it has been pushed to; or NULL */
+	/* If it carries edits: where it has been pushed to, or "" for nowhere.  Else NULL. */
+	const char *site;
 	uint16 slot_bit;	   /* the destination's, in a group */
 	List *incarnations;	   /* of this site, that have pushed it; the last one may */
 	FeedProgress progress; /* as the destination has confirmed it */

@@ -27,15 +27,28 @@ row_is_as_expected(const Replica *replica, const Row *row)
 	return true;
 }
 
+/* A method that takes an edit's whole group must not put back what its user could not have written.
+ */
+static bool
+may_set(const Replica *replica, int column, Field value)
+{
+	return replica->column_privileges == NULL || replica->change.kind != CHANGE_UPDATE ||
+		   (replica->column_privileges[column] & ACL_UPDATE) ||
+		   !fields_equal(value, replica->change.old_row[column]);
+}
+
 /* With the columns that the image knows; without one, the row is deleted. */
 static void
 set_row(const Applier *applier, const Replica *replica, Row *row, const Field *image)
 {
 	for (int i = 0; image && i < replica->layout->width; i++)
-		if (image[i].length != FIELD_ABSENT || !row->exists)
+		if (!row->exists || (image[i].length != FIELD_ABSENT && may_set(replica, i, image[i])))
 			row->fields[i] = image[i];
 	row->exists = image != NULL;
-	row->was_deleted |= image == NULL;
+	/* An edit's new row gets the defaults of the columns that it lacks, not a deleted one's values.
+	 */
+	if (image == NULL && replica->takes_edits)
+		row->home = NULL;
 	row->transaction = applier->culprit.transaction;
 	row->record = applier->culprit.record;
 }
@@ -194,6 +207,29 @@ merge_change(Applier *applier, Replica *replica, Row *row, int64 version)
 	return resolved;
 }
 
+/* The same for the change's new key, once the rest has been played on the row "from". */
+bool
+merge_move(Applier *applier, const Replica *replica, Row *from, Row *to)
+{
+	if (!from->exists || from->record != applier->culprit.record || from == to)
+		return true;
+	if (to->hidden)
+		report_forbidden_row(replica->member.relid, replica->receiver);
+	if (to->exists)
+	{
+		applier->culprit.conflict = CONFLICT_UNIQUE;
+		applier->culprit.replica = replica;
+		applier->culprit.current = to->fields;
+		return false;
+	}
+	set_row(applier, replica, to, from->fields);
+	take_columns(to->fields, replica->change.new_row, key_columns(&replica->key));
+	to->home = from->home;
+	to->version = from->version;
+	set_row(applier, replica, from, NULL);
+	return true;
+}
+
 static char *
 differing_columns(const Culprit *culprit)
 {
@@ -268,8 +304,8 @@ delete_earlier_row(Conflict *conflict, const Row *row)
 static Field *
 original_image(const Replica *replica, const Row *row)
 {
-	Field *image = row->existed ? make_image(replica->layout->width) : NULL;
-	ByteReader in = row->original;
+	Field *image = row->home ? make_image(replica->layout->width) : NULL;
+	ByteReader in = row->home ? row->home->original : (ByteReader){0};
 
 	if (image)
 		read_image(&in, image, replica->layout->width);

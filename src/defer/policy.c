@@ -7,9 +7,11 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
 #include "rewrite/rewriteHandler.h"
@@ -19,6 +21,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "base/compat.h"
 #include "base/identity.h"
 #include "base/names.h"
 #include "defer/policy.h"
@@ -81,6 +84,26 @@ conditions_of(const Policies *policies, Test test)
 	return test == TEST_INSERT || test == TEST_UPDATE_TO ? of_new_rows : of_old_rows;
 }
 
+/* In terms of the columns that a row has before it is stored. */
+static Expr *
+condition_of(const Policies *policies, Test test)
+{
+	Relation rel = table_open(policies->relid, NoLock);
+	Node *condition = expand_generated_columns_in_expr(
+		(Node *) make_ands_explicit(conditions_of(policies, test)), rel, 1);
+	ListCell *cell;
+
+	table_close(rel, NoLock);
+	foreach(cell, pull_vars_of_level(condition, 0))
+		if (lfirst_node(Var, cell)->varattno < 0)
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot check edits of table %s against a policy that uses a system column",
+					   relation_sql_name(policies->relid)),
+				errhint("Change the policy, and use repl.retry_error()."));
+	return (Expr *) condition;
+}
+
 static QueryDesc *
 start_test(const Policies *policies, Test test)
 {
@@ -91,7 +114,7 @@ start_test(const Policies *policies, Test test)
 	QueryDesc *started;
 
 	castNode(BooleanTest, linitial_node(TargetEntry, query->targetList)->expr)->arg =
-		make_ands_explicit(conditions_of(policies, test));
+		condition_of(policies, test);
 	query->hasSubLinks = true;
 	AcquireRewriteLocks(query, true, false);
 	started = CreateQueryDesc(pg_plan_query(linitial(QueryRewrite(query)), sql, 0, NULL), sql,

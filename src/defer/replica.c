@@ -70,21 +70,26 @@ find_unique_keys(Replica *replica, Relation rel)
 }
 
 static void
-prepare_for_edits(Replica *replica)
+prepare_for_edits(Replica *replica, TupleDesc desc)
 {
 	const Member *member = &replica->member;
+	AclMode *privileges = palloc(replica->layout->width * sizeof(AclMode));
 
 	replica->takes_edits = true;
 	replica->passes_them_on = member->versioned || queue_demand(member->log).readers != NIL;
 	(void) LookupExplicitNamespace(get_namespace_name(get_rel_namespace(member->relid)), false);
-	if (replica->allowed == TABLE_PRIVILEGES)
-		return;
-	replica->column_privileges = palloc(replica->layout->width * sizeof(AclMode));
 	for (int i = 0; i < replica->layout->width; i++)
-		replica->column_privileges[i] =
-			replica->allowed |
-			pg_attribute_aclmask(member->relid, (AttrNumber) replica->layout->columns[i].id,
-								 replica->receiver, ACL_ALL_RIGHTS_COLUMN, ACLMASK_ALL);
+	{
+		AttrNumber attnum = (AttrNumber) replica->layout->columns[i].id;
+
+		privileges[i] =
+			replica->allowed | pg_attribute_aclmask(member->relid, attnum, replica->receiver,
+													ACL_ALL_RIGHTS_COLUMN, ACLMASK_ALL);
+		if (TupleDescAttr(desc, attnum - 1)->attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
+			privileges[i] &= ~(AclMode) ACL_UPDATE;
+		if ((privileges[i] & TABLE_PRIVILEGES) != TABLE_PRIVILEGES)
+			replica->column_privileges = privileges;
+	}
 }
 
 Replica *
@@ -123,7 +128,7 @@ replica_open(const Member *member, const char *origin, bool takes_edits)
 	replica->change = make_change(layout->width);
 	replica->new_row = make_image(layout->width);
 	if (takes_edits)
-		prepare_for_edits(replica);
+		prepare_for_edits(replica, RelationGetDescr(rel));
 	table_close(rel, NoLock);
 	return replica;
 }
@@ -249,7 +254,7 @@ find_or_open(const Heading *heading, const char *origin, List **open)
 		LockRelationOid(member->relid, RowExclusiveLock);
 		member = member_of_heading(heading);
 	}
-	if (member == NULL && heading->view)
+	if (heading->view && (member == NULL || !member->active))
 		ereport(
 			ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 			errmsg("table %s is neither in a master group nor an updatable view", heading->object),
@@ -378,11 +383,15 @@ columns_allow(const Replica *replica, AclMode needed)
 	const Change *change = &replica->change;
 
 	for (int i = 0; i < replica->layout->width; i++)
-		if ((change->kind != CHANGE_INSERT && change->old_row[i].length != FIELD_ABSENT &&
-			 (replica->column_privileges[i] & ACL_SELECT) == 0) ||
-			((needed == ACL_DELETE || change->new_row[i].length != FIELD_ABSENT) &&
-			 (replica->column_privileges[i] & needed) == 0))
+	{
+		bool is_read = change->kind != CHANGE_INSERT && change->old_row[i].length != FIELD_ABSENT;
+		bool is_written = needed == ACL_DELETE || change->new_row[i].length != FIELD_ABSENT ||
+						  (needed == ACL_INSERT && is_read);
+		AclMode wanted = (is_read ? ACL_SELECT : 0) | (is_written ? needed : 0);
+
+		if ((replica->column_privileges[i] & wanted) != wanted)
 			return false;
+	}
 	return true;
 }
 
@@ -409,6 +418,8 @@ replica_access(const Replica *replica, const RowKey *key, Snapshot snapshot)
 	WriteOptions options = {.triggers_may_query = true,
 							.check_domains = true,
 							.absent_is_default = true,
+							.author = replica->takes_edits ? replica->receiver : InvalidOid,
+							.keys_may_change = replica->takes_edits,
 							.skipped_triggers = {replica->takes_edits ? NULL : &member_triggers},
 							.index_checks = replica->index_checks,
 							.foreign_keys = replica->foreign_keys};

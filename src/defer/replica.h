@@ -36,7 +36,7 @@ typedef struct Replica
 	bool takes_edits;
 	bool passes_them_on;
 	bool has_policies;			/* for the receiver */
-	AclMode *column_privileges; /* of the receiver, if it lacks any on the table; else NULL */
+	AclMode *column_privileges; /* of the receiver, if it lacks any; else NULL */
 
 	/* The batch at hand; see batch.c. */
 	struct rows_hash *rows;

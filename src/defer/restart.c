@@ -18,6 +18,15 @@
 #include "defer/restart.h"
 #include "log/purge.h"
 
+Feed *
+edit_feed(const char *link)
+{
+	int32 log = call_queue(link).id;
+
+	catalog_query("UPDATE repl.feed_data SET site = '' WHERE log = $1 AND site IS NULL", "i", log);
+	return feed_find(log, NULL);
+}
+
 /* The new channel follows from the old, so a push that is rolled back and repeated finds it again.
  */
 static void
@@ -59,7 +68,7 @@ feed_begin_attempt(Feed *feed, const char *site)
 				quote_literal_cstr(quote_identifier(feed->destination))));
 	if (earlier == NULL)
 		record_attempt(feed, site);
-	if (feed->site && strcmp(feed->site, site) != 0)
+	if (feed->site[0] && strcmp(feed->site, site) != 0)
 		change_channel(feed, site);
 	feed->site = site;
 }
@@ -83,7 +92,7 @@ feed_restart(Feed *feed, bool discard)
 		purge_at_commit(feed->log.id, true);
 	}
 	change_channel(feed, "");
-	feed->site = NULL;
+	feed->site = feed->site ? "" : NULL;
 	feed_end_attempt(feed);
 	feed_store(feed);
 }

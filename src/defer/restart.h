@@ -7,7 +7,10 @@
 
 #include "defer/feed.h"
 
-/* Around a push of a feed "of_views".  The caller flushes WAL after the first. */
+/* The feed of the link's deferred calls, which is to carry edits too. */
+extern Feed *edit_feed(const char *link);
+
+/* Around a push of a feed that carries edits.  The caller flushes WAL after the first. */
 extern void feed_begin_attempt(Feed *feed, const char *site);
 extern void feed_end_attempt(const Feed *feed);
 

@@ -257,7 +257,7 @@ record_push(Sender *sender)
 	ListCell *cell;
 
 	foreach(cell, sender->feeds)
-		if (((Feed *) lfirst(cell))->of_views)
+		if (((Feed *) lfirst(cell))->site)
 			feed_begin_attempt(lfirst(cell), pipeline_site_name(sender->lanes[0]));
 	/* Flushing a write of our own flushes every commit that the snapshot sees. */
 	catalog_query(
@@ -364,7 +364,7 @@ send_backlog(Push *push)
 	foreach(cell, sender->feeds)
 	{
 		feed_store(lfirst(cell));
-		if (((Feed *) lfirst(cell))->of_views)
+		if (((Feed *) lfirst(cell))->site)
 			feed_end_attempt(lfirst(cell));
 		purge_if_worthwhile(&((Feed *) lfirst(cell))->log);
 	}

@@ -22,9 +22,9 @@ edit_form(const Member *member)
 {
 	CatalogRow row = catalog_row(
 		"SELECT t.grp, coalesce(t.number, 0), coalesce(t.alterations, 0), t.tbl, m.table_columns,"
-		" array_replace(t.names, NULL, ''), u.key_fields"
+		" array_replace(t.names, NULL, ''), u.key_fields, t.has_more IS TRUE"
 		" FROM repl.updatable_data u JOIN repl.mview_data m ON m.id = u.mview,"
-		" jsonb_to_record(u.master) t (grp text, number int, alterations int, tbl text, names text[])"
+		" jsonb_to_record(u.master) t (grp text, number int, alterations int, tbl text, names text[], has_more bool)"
 		" WHERE u.id = $1",
 		"u", member->view);
 	EditForm *form = palloc(sizeof(EditForm));
@@ -39,7 +39,8 @@ edit_form(const Member *member)
 						.object = row_text(row, 3)},
 					   row_text_list(row, 4),
 					   row_text_list(row, 5),
-					   int_array_members(row[6].value)};
+					   int_array_members(row[6].value),
+					   DatumGetBool(row[7].value)};
 	if (form->heading.object == NULL ||
 		list_length(form->master_columns) != list_length(form->table_columns))
 		report_damaged_data("The master's table is not described.");
@@ -68,15 +69,17 @@ edit_heading(const EditForm *form, const Layout *table)
 bool
 edits_are_recorded(Relation rel)
 {
+	int events = 0;
+
 	for (int i = 0; i < rel->trigdesc->numtriggers; i++)
 	{
 		const Trigger *trigger = &rel->trigdesc->triggers[i];
 
-		if (TRIGGER_FOR_ROW(trigger->tgtype) && trigger->tgenabled == TRIGGER_FIRES_ALWAYS &&
+		if (trigger->tgenabled == TRIGGER_FIRES_ALWAYS &&
 			triggers_id_from_name(&member_triggers, trigger->tgname) != 0)
-			return trigger->tgfoid == catalog_function(member_triggers.function);
+			events |= trigger->tgtype;
 	}
-	return false;
+	return TRIGGER_FOR_ROW(events) && TRIGGER_FOR_TRUNCATE(events);
 }
 
 /* Whether another site has an updatable view of it. */

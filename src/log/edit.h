@@ -17,6 +17,7 @@ typedef struct EditForm
 	List *table_columns;
 	List *master_columns; /* "" for one that the master computes */
 	Bitmapset *key;		  /* places in those */
+	bool has_more;		  /* the master has other columns */
 } EditForm;
 
 /* Not 0 while another site's edits are applied: when they were made. */

@@ -73,6 +73,11 @@ enqueue_find_demand(Capture *capture, int32 member_id)
 	demand = queue_demand(member->log);
 	if (!log_by_id(member->log, &capture->log))
 		return (LogDemand){0};
+	if (member->view && demand.readers == NIL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("materialized view %s has no queue for its edits",
+					   relation_sql_name(member->relid)),
+				errhint("Restore the rest of the dump."));
 	if (member->view)
 		demand_view_columns(&demand, member);
 	else
@@ -206,11 +211,14 @@ void
 enqueue_change(Capture *capture, TupleTableSlot *old, TupleTableSlot *new, bool key_changed,
 			   bool just_now)
 {
-	if (new && capture->is_view)
+	/* A view's row must stay the same row at its master, which may have more columns. */
+	bool is_split = key_changed && !capture->is_view;
+
+	if (new != NULL && capture->is_view)
 		refuse_computed_values(capture, new, old == NULL);
 	if (old)
-		write_record(capture, old, key_changed ? NULL : new, old_row_stamp(old));
-	if (old == NULL || key_changed)
+		write_record(capture, old, is_split ? NULL : new, old_row_stamp(old));
+	if (old == NULL || is_split)
 		write_record(capture, NULL, new, new_row_stamp(new, just_now));
 }
 

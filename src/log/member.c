@@ -92,7 +92,7 @@ member_of_view(const pg_uuid_t *view)
 
 /*
  * Where a heading's rows are to go.  Edits name their group by its ID; if the table has no longer
- * that place, its name counts, and its alterations are unknown.
+ * that place, its name counts, and its alterations are unknown; it may not be active.
  */
 Member *
 member_of_heading(const Heading *heading)
@@ -110,7 +110,7 @@ member_of_heading(const Heading *heading)
 		SELECT_MEMBER
 		"m.tbl = (SELECT c.oid FROM pg_class c, parse_ident($1) name"
 		" WHERE relname = name[2]::name AND relnamespace = to_regnamespace(quote_ident(name[1])))"
-		" AND m.active",
+		" ORDER BY m.active DESC",
 		"t", heading->object));
 	if (member)
 		member->alterations = NIL;

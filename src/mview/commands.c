@@ -111,6 +111,11 @@ find_prebuilt_table(RangeVar *name)
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("%s is a materialized view already", relation_sql_name(relid)),
 				errhint("Change it with repl.alter_mview()."));
+	if (triggers_ids_on(&member_triggers, relid) != NIL)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("%s cannot hold a materialized view, since it is in a master group",
+					   relation_sql_name(relid)),
+				errhint("Take it out with repl.remove_table() first."));
 	return relid;
 }
 
@@ -216,6 +221,7 @@ replace_query(Mview *mview, const char *query)
 	SavedIdentity saved = identity_assume(mview->owner);
 	Mview before = *mview;
 	List *old_columns = mview->table_columns;
+	const EditForm *old_form = mview->updatable ? edit_form(updatable_member(mview)) : NULL;
 	Answer *description;
 	List *columns;
 
@@ -239,6 +245,8 @@ replace_query(Mview *mview, const char *query)
 	if (!mview->prebuilt)
 		table_reshape(mview, old_columns, columns);
 	store_query(mview, description);
+	if (old_form)
+		updatable_change_columns(mview, old_form, description);
 	identity_restore(saved);
 }
 

@@ -115,15 +115,21 @@ definition_set_remote(Mview *mview, const char *link, const char *sql, List *bin
 	mview->date_style = iso_date_style();
 }
 
-/* The same for any query as users write it, under the current role. */
+/* The same for any query as users write it, under the current role.  A template's view keeps its
+ * parameters. */
 void
-definition_set(Mview *mview, const char *sql)
+definition_set(Mview *mview, const char *written)
 {
+	NumberedQuery numbered =
+		mview->binding ? number_parameters(written) : (NumberedQuery){pstrdup(written)};
+	const char *sql = numbered.sql;
 	LinkedSql parsed = parse_linked_sql(sql);
+	const char *link = common_link(parsed.tables);
 	RawStmt *raw = only_select(parsed.statements);
 	const char *start = parsed.text + raw->stmt_location;
 
-	definition_set_remote(mview, common_link(parsed.tables), sql, NIL);
+	definition_set_remote(mview, link, written,
+						  link && mview->binding ? binding_for(mview->binding, &numbered) : NIL);
 	if (mview->link)
 	{
 		mview->remote_query = raw->stmt_len > 0 ? pnstrdup(start, raw->stmt_len) : start;

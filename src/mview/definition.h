@@ -7,7 +7,7 @@
 
 #include "mview/mview.h"
 
-extern void definition_set(Mview *mview, const char *sql);
+extern void definition_set(Mview *mview, const char *written);
 extern void definition_set_remote(Mview *mview, const char *link, const char *sql, List *binding);
 extern void definition_store(Mview *mview);
 extern Oid definition_stored_query(const Mview *mview);

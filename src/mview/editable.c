@@ -116,6 +116,10 @@ map_columns(Editable *editable, const List *attnums)
 		editable->columns =
 			lappend(editable->columns, layout_position(layout, name) >= 0 ? name : "");
 	}
+	editable->has_more = editable->member->view && edit_form(editable->member)->has_more;
+	for (int i = 0; i < layout->width; i++)
+		editable->has_more |= layout->columns[i].name[0] &&
+							  string_position(editable->columns, layout->columns[i].name) < 0;
 	for (; editable->key.count < key.count; editable->key.count++)
 	{
 		const char *name = layout->columns[key.columns[editable->key.count]].name;
@@ -200,12 +204,13 @@ editable_describe(const Editable *editable, const Request *request, Answer *answ
 	answer->master = row_text(
 		catalog_row(
 			"SELECT jsonb_build_object('tbl', $1, 'grp', (SELECT id FROM repl.master_group_data WHERE log = $2),"
-			" 'number', $3, 'alterations', $4, 'names', array_replace($5, '', NULL), 'rules',"
+			" 'number', $3, 'alterations', $4, 'names', array_replace($5, '', NULL), 'has_more', $6, 'rules',"
 			" (SELECT jsonb_agg(r ORDER BY id) FROM"
 			"  (SELECT id, method, conflict, columns, by_column, function, priorities"
 			"   FROM repl.rule_data WHERE log = $2 AND member = $3) r))::text",
-			"tiiiT", relation_sql_name(member->relid), member->log, member->number,
-			list_length(member->alterations) / ALTERATION_WIDTH, editable->columns),
+			"tiiiTb", relation_sql_name(member->relid), member->log, member->number,
+			list_length(member->alterations) / ALTERATION_WIDTH, editable->columns,
+			editable->has_more),
 		0);
 	if (request->view)
 		answer->refusals = find_refusals(member, request->view);

@@ -11,12 +11,15 @@
 #include "log/reader.h"
 #include "mview/protocol.h"
 
+#define NEVER_OBSTACLE "it is never to be refreshed. Give it another method."
+
 /* Where the edits of a query's rows would go. */
 typedef struct Editable
 {
 	const char *obstacle; /* with its cure; NULL if the rest holds */
 	Member *member;
 	List *columns; /* for each of the query's, the table's; "" if that is generated */
+	bool has_more; /* than those */
 	RowKey key;
 } Editable;
 

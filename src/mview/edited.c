@@ -153,6 +153,12 @@ note_key(Heading *heading, ByteReader body, void *argument)
 	write_key(&scan->key, change->kind == CHANGE_INSERT ? change->new_row : change->old_row,
 			  &places->key);
 	edited_keys_add(&scan->keys, bytes_written(&scan->key));
+	if (!change_moves_row(change, &places->key))
+		return;
+	complete_image(change->new_row, change->old_row, heading->layout->width);
+	scan->key.len = 0;
+	write_key(&scan->key, change->new_row, &places->key);
+	edited_keys_add(&scan->keys, bytes_written(&scan->key));
 }
 
 EditedKeys

@@ -11,12 +11,14 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "base/catalog.h"
 #include "base/compat.h"
 #include "base/ddl.h"
 #include "base/names.h"
 #include "link/definition.h"
+#include "log/buffer.h"
 #include "log/definition.h"
 #include "log/edit.h"
 #include "mview/commands.h"
@@ -76,9 +78,45 @@ is_being_restored(FunctionCallInfo fcinfo, int32 id)
 	return fcinfo->flinfo->fn_extra != NULL;
 }
 
+/* The server makes it a deletion and an insertion, having fired us for the update first. */
+static void
+refuse_lossy_move(const TriggerData *trigger)
+{
+	static ItemPointerData updated;
+	static Oid updated_in;
+	static CommandId command;
+	static uint64 transaction;
+	Oid relid = RelationGetRelid(trigger->tg_relation);
+	ListCell *cell;
+
+	if (TRIGGER_FIRED_BY_DELETE(trigger->tg_event) && updated_in == relid &&
+		transaction == buffer_generation && command == GetActiveSnapshot()->curcid &&
+		ItemPointerEquals(&updated, &trigger->tg_trigslot->tts_tid))
+		foreach(cell, triggers_ids_on(&member_triggers, relid))
+		{
+			const Member *member = member_by_id(lfirst_int(cell));
+
+			if (member && member->view && edit_form(member)->has_more)
+				ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot move a row of materialized view %s to another partition",
+							   relation_sql_name(member->relid)),
+						errdetail("It would lose the columns that only its master has."),
+						errhint("Change its key at the master, or delete it and insert another."));
+		}
+	if (!TRIGGER_FIRED_BY_UPDATE(trigger->tg_event))
+		return;
+	updated = trigger->tg_trigslot->tts_tid;
+	updated_in = relid;
+	command = GetActiveSnapshot()->curcid;
+	transaction = buffer_generation;
+}
+
 static Datum
 allow_edit(const TriggerData *trigger)
 {
+	if (TRIGGER_FIRED_FOR_ROW(trigger->tg_event) && trigger->tg_relation->rd_rel->relispartition &&
+		ActiveSnapshotSet())
+		refuse_lossy_move(trigger);
 	if (TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event))
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("cannot truncate materialized view %s",
@@ -205,7 +243,6 @@ drop_views_of_link(const DdlEvent *event)
 		mview_drop(mview->relid, false, true);
 		identity_restore(saved);
 	}
-	refuse_queued_edits(event->name);
 }
 
 /* A master's child has rows that no log tells of. */
@@ -237,6 +274,8 @@ mviews_follow_ddl(const List *events)
 
 		if (event->kind == DDL_SERVER_DROPPING)
 			drop_views_of_link(event);
+		else if (event->kind == DDL_SERVER_DROPPED)
+			refuse_loss_of_link(event->name);
 		else if (event->kind == DDL_SERVER_RENAMED && link_find(event->new_name))
 			catalog_query("UPDATE repl.mview_data SET link = $2 WHERE link = $1", "tt", event->name,
 						  event->new_name);

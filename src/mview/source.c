@@ -145,6 +145,12 @@ source_query_unless_fast(const Source *source)
 	return source->analysis->obstacle ? source->analysis->query : NULL;
 }
 
+bool
+source_depends_on_session(const Source *source)
+{
+	return source->analysis->depends_on_session;
+}
+
 /* Where the request's position lets it carry on with the query as it now reads. */
 Reader
 source_resume(Query *query, const Request *request)

@@ -16,6 +16,7 @@ typedef struct Source Source;
 
 extern Source *source_prepare(Query *query, const Request *request, int encoding);
 extern Query *source_query_unless_fast(const Source *source);
+extern bool source_depends_on_session(const Source *source);
 extern Reader source_resume(Query *query, const Request *request);
 extern Snapshot sources_snapshot(const List *sources);
 extern bool source_send(Source *source, Snapshot snapshot, Sink *sink);

@@ -48,6 +48,14 @@ query_column_definitions(const Query *query)
 	return columns;
 }
 
+void
+report_duplicate_column(const char *view, const char *column)
+{
+	ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
+			errmsg("the query of materialized view %s has two columns named \"%s\"", view, column),
+			errhint("Give one of them another name with AS."));
+}
+
 /* For a view whose query is new.  Domains and collations do not cross a link. */
 List *
 mview_column_definitions(const Mview *mview, const Answer *description)
@@ -64,10 +72,7 @@ mview_column_definitions(const Mview *mview, const Answer *description)
 		const LayoutColumn *column = &layout->columns[i];
 
 		if (string_position(names, column->name) != i)
-			ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
-					errmsg("the query of materialized view %s has two columns named \"%s\"",
-						   mview->label, column->name),
-					errhint("Give one of them another name with AS."));
+			report_duplicate_column(mview->label, column->name);
 		if (get_typtype(layout_column_type(column)) == TYPTYPE_PSEUDO)
 			ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
 					errmsg("column \"%s\" of materialized view %s has pseudo-type %s", column->name,

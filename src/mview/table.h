@@ -10,6 +10,7 @@
 
 /* table.c */
 extern List *query_column_definitions(const Query *query);
+extern void report_duplicate_column(const char *view, const char *column) __attribute__((noreturn));
 extern List *mview_column_definitions(const Mview *mview, const Answer *description);
 extern Oid table_create(RangeVar *name, List *columns, const char *tablespace, const char *storage,
 						bool keyed);

@@ -12,6 +12,7 @@
 
 #include "base/catalog.h"
 #include "base/identity.h"
+#include "defer/restart.h"
 #include "defer/rule.h"
 #include "log/purge.h"
 #include "mview/editable.h"
@@ -29,7 +30,7 @@ updatable_check(const Mview *mview)
 		report_not_updatable(mview->label,
 							 "its query is not on one link. Write each table as table@link.");
 	if (mview->method == METHOD_NEVER)
-		report_not_updatable(mview->label, "it is never to be refreshed. Give it another method.");
+		report_not_updatable(mview->label, NEVER_OBSTACLE);
 	saved = identity_assume(mview->owner);
 	destination_check_access(mview->link);
 	identity_restore(saved);
@@ -63,7 +64,7 @@ updatable_member(const Mview *mview)
 void
 updatable_enroll(const Mview *mview, const Answer *description)
 {
-	Log queue = call_queue(mview->link);
+	Log queue = edit_feed(mview->link)->log;
 
 	require_description(description);
 	catalog_query(

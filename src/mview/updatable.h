@@ -6,7 +6,7 @@
 #define REPL_MVIEW_UPDATABLE_H
 
 #include "defer/feed.h"
-#include "log/member.h"
+#include "log/edit.h"
 #include "mview/mview.h"
 #include "mview/protocol.h"
 
@@ -33,7 +33,9 @@ extern void updatable_forget(const Mview *mview);
 extern void updatables_push(const List *mviews);
 extern bool updatable_has_work(const Mview *mview, bool *is_contested);
 extern void updatable_move(const Mview *before, const Mview *mview);
+extern void updatable_change_columns(const Mview *mview, const EditForm *before,
+									 const Answer *description);
 extern void updatable_deliver_last(const Mview *mview);
-extern void refuse_queued_edits(const char *link);
+extern void refuse_loss_of_link(const char *link);
 
 #endif

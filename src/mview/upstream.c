@@ -14,6 +14,7 @@
 #include "base/subtransaction.h"
 #include "defer/backlog.h"
 #include "defer/push.h"
+#include "defer/restart.h"
 #include "mview/edited.h"
 #include "mview/updatable.h"
 
@@ -65,7 +66,7 @@ push_link(const char *link)
 	ListCell *cell;
 
 	foreach(cell, feeds_of_destination(link, NULL))
-		if (((Feed *) lfirst(cell))->of_views && has_backlog(lfirst(cell)))
+		if (((Feed *) lfirst(cell))->site && has_backlog(lfirst(cell)))
 		{
 			push_feed(lfirst(cell));
 			return;
@@ -118,15 +119,18 @@ try_to_deliver(const Mview *mview, ErrorData **error)
 	Push push = {mview->link};
 
 	*error = NULL;
-	if (!unpushed.of_view || !may_push(updatable->feed))
-		return unpushed;
-	*error = try_step(push_step, &push);
-	if (push.parked > 0)
-		ereport(WARNING,
-				errmsg("link \"%s\" has refused transactions: %lld", mview->link,
-					   (long long) push.parked),
-				errhint("They are in repl.deferred_errors there."));
-	return unpushed_in(updatable_of(mview)->feed, view);
+	if (unpushed.of_view && may_push(updatable->feed))
+	{
+		*error = try_step(push_step, &push);
+		unpushed = unpushed_in(updatable_of(mview)->feed, view);
+	}
+	if (push.parked > 0 || updatable->refusals.count > 0)
+		ereport(
+			WARNING,
+			errmsg("link \"%s\" has refused transactions, which the view will no longer tell of",
+				   mview->link),
+			errhint("See repl.deferred_errors there."));
+	return unpushed;
 }
 
 /*
@@ -145,7 +149,7 @@ updatable_move(const Mview *before, const Mview *mview)
 	CacheInvalidateRelcacheByRelid(log_signal_relation(&updatable->feed->log));
 	if (!unpushed.of_view)
 	{
-		updatable->feed = feed_find(call_queue(mview->link).id, NULL);
+		updatable->feed = edit_feed(mview->link);
 		updatable->settled = updatable->feed->position;
 	}
 	else if (unpushed.of_other_views || unpushed.calls ||
@@ -168,6 +172,30 @@ updatable_move(const Mview *before, const Mview *mview)
 	updatable_save(updatable);
 }
 
+/* For a new query.  A row that is held would have no value in a new column, and its next edit say
+ * so. */
+void
+updatable_change_columns(const Mview *mview, const EditForm *before, const Answer *description)
+{
+	const Updatable *updatable = updatable_of(mview);
+	const EditForm *form;
+
+	updatable_follow_master(mview, description);
+	form = edit_form(updatable->member);
+	for (int i = 0; i < list_length(form->table_columns); i++)
+	{
+		int place = string_position(before->table_columns, list_nth(form->table_columns, i));
+
+		if ((place < 0 || strcmp(list_nth(before->master_columns, place),
+								 list_nth(form->master_columns, i)) != 0) &&
+			unpushed_in(updatable->feed, updatable->member->view).of_view)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("cannot add a column to materialized view %s while its edits are queued",
+						   mview->label),
+					errhint("Commit and push them first."));
+	}
+}
+
 /* For a view that is being dropped. */
 void
 updatable_deliver_last(const Mview *mview)
@@ -182,14 +210,21 @@ updatable_deliver_last(const Mview *mview)
 						quote_literal_cstr(quote_identifier(mview->link))));
 }
 
-/* For a link that is being dropped. */
+/* For a link that has just been dropped, in any way, and whose queues are to follow. */
 void
-refuse_queued_edits(const char *link)
+refuse_loss_of_link(const char *link)
 {
+	CatalogRow view =
+		catalog_row("SELECT mview FROM repl.mview_data WHERE link = $1 AND updatable", "t", link);
 	ListCell *cell;
 
+	if (view)
+		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("cannot drop link \"%s\" because updatable view %s uses it", link,
+					   relation_sql_name(DatumGetObjectId(view[0].value))),
+				errhint("Drop the view first."));
 	foreach(cell, feeds_of_destination(link, NULL))
-		if (unpushed_in(lfirst(cell), NULL).of_other_views)
+		if (!((Feed *) lfirst(cell))->of_group && unpushed_in(lfirst(cell), NULL).of_other_views)
 			ereport(
 				ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 				errmsg("cannot drop link \"%s\" because edits of updatable views are queued for it",

@@ -21,9 +21,11 @@
 #include "job/schedule.h"
 #include "link/reference.h"
 #include "log/definition.h"
+#include "mview/binding.h"
 #include "mview/complete.h"
 #include "mview/definition.h"
 #include "mview/editable.h"
+#include "mview/table.h"
 #include "template/template.h"
 
 PG_FUNCTION_INFO_V1(repl_create_template);
@@ -115,15 +117,43 @@ quoted_name(const RangeVar *name)
 	return quote_qualified_identifier(name->schemaname, name->relname);
 }
 
-/* With null for each parameter. */
-static Query *
-analyze_numbered(const NumberedQuery *query, char *search_path)
+/* Without what follows the statement. */
+static NumberedQuery
+read_query(const char *written)
 {
-	List *binding = list_make2("", search_path);
+	NumberedQuery query = number_parameters(written);
+	char *sql = query.sql;
+	LinkedSql parsed = parse_linked_sql(sql);
+	const RawStmt *statement =
+		list_length(parsed.statements) == 1 ? linitial(parsed.statements) : NULL;
+	ListCell *cell;
 
-	for (int i = 0; i < list_length(query->parameters); i++)
-		binding = lappend(binding, "");
-	return analyze_query(query->sql, binding, NIL);
+	foreach(cell, parsed.tables)
+		if (((TableReference *) lfirst(cell))->link)
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+				errmsg("a template's query cannot name a link"),
+				errhint(
+					"Write the tables as they are known here; each site reads them over its own link."));
+	if (statement && statement->stmt_len > 0)
+		query.sql = pnstrdup(sql + statement->stmt_location, statement->stmt_len);
+	return query;
+}
+
+/* "columns" are the query's. */
+static void
+check_view(const Mview *mview, const char *name, const Query *analyzed, const List *columns)
+{
+	const char *obstacle = !mview->updatable			   ? NULL
+						   : mview->method == METHOD_NEVER ? NEVER_OBSTACLE
+														   : editable_of(analyzed).obstacle;
+	ListCell *cell;
+
+	if (obstacle)
+		report_not_updatable(name, obstacle);
+	foreach(cell, columns)
+		if (string_position(columns, lfirst(cell)) != foreach_current_index(cell))
+			report_duplicate_column(name, lfirst(cell));
 }
 
 /* A site's link user could not. */
@@ -150,19 +180,19 @@ repl_add_template_mview(PG_FUNCTION_ARGS)
 	Mview mview = {.method =
 					   parse_keyword(text_argument(fcinfo, 3, "method"), method_names, "method"),
 				   .updatable = DatumGetBool(required_argument(fcinfo, 4, "updatable"))};
-	NumberedQuery query = number_parameters(written);
+	NumberedQuery query = read_query(written);
 	char *search_path = effective_search_path();
-	Query *analyzed = analyze_numbered(&query, search_path);
+	Query *analyzed =
+		analyze_query(query.sql, binding_create("", search_path, "{}", query.parameters), NIL);
+	List *columns = layout_names(query_layout(analyzed, GetDatabaseEncoding()));
 
-	if (mview.updatable && editable_of(analyzed).obstacle)
-		report_not_updatable(name, editable_of(analyzed).obstacle);
+	check_view(&mview, name, analyzed, columns);
 	if (!catalog_row(
 			"INSERT INTO repl.template_mview_data"
 			" (template, name, query, sql, parameters, search_path, columns, method, updatable)"
 			" VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING RETURNING number",
 			"itttTtTtb", template.id, name, written, query.sql, query.parameters, search_path,
-			layout_names(query_layout(analyzed, GetDatabaseEncoding())), method_names[mview.method],
-			mview.updatable))
+			columns, method_names[mview.method], mview.updatable))
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
 				errmsg("template \"%s\" has a view %s already", template.name, name),
 				errhint("Take it out with repl.remove_template_mview() first."));

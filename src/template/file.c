@@ -151,16 +151,25 @@ write_instance(FunctionCallInfo fcinfo, const char *description, const char *lin
 	List *requests = requests_for(
 		&instance, parse_global_name(text_argument(fcinfo, EXPORT_SITE, "site"), "site"));
 	int encoding = encoding_argument(fcinfo);
+	List *sources = serve_prepare(requests, encoding);
 	Pieces pieces = start_pieces(fcinfo);
 	StringInfoData header;
+	ListCell *cell;
 
+	foreach(cell, GetUserId() == GetSessionUserId() ? NIL : sources)
+		if (source_depends_on_session(lfirst(cell)))
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(
+					"cannot export for another role, since a row security policy depends on the session"),
+				errhint("Connect as the link's user, or use SET SESSION AUTHORIZATION."));
 	initStringInfo(&header);
 	write_format(&header, encoding);
 	write_string(&header, description, encoding);
 	write_string(&header, first->time_zone, encoding);
 	write_string(&header, first->date_style, encoding);
 	write_piece(bytes_written(&header), &pieces);
-	serve_send(requests, serve_prepare(requests, encoding), message_sink(write_piece, &pieces));
+	serve_send(requests, sources, message_sink(write_piece, &pieces));
 }
 
 Datum
@@ -181,15 +190,13 @@ repl_export_template(PG_FUNCTION_ARGS)
 		permitted_values(&template, values_argument(fcinfo, EXPORT_PARAMS, "params", &template),
 						 role));
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
-	write_line(fcinfo, "BEGIN;");
-	write_line(fcinfo, "CREATE TABLE " PIECES_TABLE
-					   " (number int PRIMARY KEY, piece bytea) ON COMMIT DROP;");
+	write_line(fcinfo, "CREATE TABLE " PIECES_TABLE " (number int PRIMARY KEY, piece bytea);");
 	saved = identity_assume(role);
 	write_instance(fcinfo, description, link);
 	identity_restore(saved);
 	write_line(fcinfo, psprintf("SELECT repl.load_template(%s, '" PIECES_TABLE "');",
 								quote_literal_cstr(quote_identifier(link))));
-	write_line(fcinfo, "COMMIT;");
+	write_line(fcinfo, "DROP TABLE " PIECES_TABLE ";");
 	return (Datum) 0;
 }
 

@@ -46,7 +46,8 @@ repl_revoke_template(PG_FUNCTION_ARGS)
 
 /*
  * Completes the given values from the first grant that allows them, and from the defaults.  Values
- * are compared as text, as they will be bound; the owner has a grant of anything.
+ * are compared as text, as they will be bound; the owner has a grant of anything.  One that names
+ * a parameter that has gone allows nothing.
  */
 static CatalogRow
 find_grant(const Template *template, Datum given, Oid role)
@@ -62,9 +63,11 @@ find_grant(const Template *template, Datum given, Oid role)
 		"                   (SELECT value FROM jsonb_each(defaults) WHERE lower(key) = name LIMIT 1)) value"
 		"          WHERE template = t.id AND value IS NOT NULL) v (all_values)"
 		" WHERE t.id = $1 AND NOT EXISTS ("
-		"  SELECT FROM jsonb_each(params) allowed"
-		"  WHERE EXISTS (SELECT e #>> '{}' FROM jsonb_path_query(all_values->key, 'lax $[*]') e"
-		"                EXCEPT SELECT e #>> '{}' FROM jsonb_path_query(allowed.value, 'lax $[*]') e))"
+		"  SELECT FROM jsonb_each(params) allowed, LATERAL (SELECT all_values->key) x (given)"
+		"  WHERE NOT EXISTS (SELECT FROM repl.template_parameter_data WHERE template = t.id AND name = key)"
+		"     OR given <> allowed.value AND NOT EXISTS ("
+		"          SELECT FROM jsonb_path_query(allowed.value, 'lax $[*]') e"
+		"          WHERE e = given OR e #>> '{}' = given #>> '{}' AND 'array' NOT IN (jsonb_typeof(e), jsonb_typeof(given))))"
 		" ORDER BY g.number LIMIT 1",
 		"ido", template->id, JSONBOID, given, role);
 }

@@ -15,10 +15,13 @@
 #include "utils/lsyscache.h"
 
 #include "base/catalog.h"
+#include "base/hint.h"
 #include "base/names.h"
 #include "base/result.h"
 #include "link/definition.h"
 #include "link/link.h"
+#include "link/reference.h"
+#include "mview/binding.h"
 #include "mview/commands.h"
 #include "mview/definition.h"
 #include "mview/group.h"
@@ -29,17 +32,13 @@
 PG_FUNCTION_INFO_V1(repl_describe_template);
 PG_FUNCTION_INFO_V1(repl_instantiate);
 
-/* As JSON.  A value that is an array is bound as the text of one. */
+/* As JSON. */
 char *
 instance_write(const Template *template, Datum values)
 {
 	CatalogRow row = catalog_row(
-		"SELECT jsonb_build_object('name', t.name, 'schedule', schedule, 'views', jsonb_agg(jsonb_build_object("
-		"  'name', m.name, 'query', query, 'sql', sql, 'method', method, 'updatable', updatable,"
-		"  'indexes', indexes, 'binding', ARRAY[t.name, search_path] || ARRAY("
-		"    SELECT coalesce('=' || CASE jsonb_typeof($2->p) WHEN 'array'"
-		"      THEN ARRAY(SELECT jsonb_array_elements_text($2->p))::text ELSE $2->>p END, '')"
-		"    FROM unnest(parameters) WITH ORDINALITY u (p, i) ORDER BY i)) ORDER BY number))::text"
+		"SELECT jsonb_build_object('name', t.name, 'schedule', schedule, 'params', coalesce($2, '{}'),"
+		" 'views', jsonb_agg(m ORDER BY number))::text"
 		" FROM repl.template_data t JOIN repl.template_mview_data m ON m.template = t.id"
 		" WHERE t.id = $1 GROUP BY t.id",
 		"id", template->id, JSONBOID, values);
@@ -68,14 +67,16 @@ instance_read(const char *description, const char *link)
 	Instance instance = {0};
 	ListCell *cell;
 
-	foreach(cell, catalog_query(
-					  "SELECT t.name, schedule, v.name, query, sql, method, updatable IS TRUE,"
-					  " array_remove(indexes, NULL), array_replace(binding, NULL, '')"
-					  " FROM jsonb_to_record($1::jsonb) t (name text, schedule text, views jsonb),"
-					  " jsonb_to_recordset(views) v (name text, query text, sql text, method text,"
-					  "  updatable bool, indexes text[], binding text[])"
-					  " WHERE (t.name, v.name, sql, method) IS NOT NULL",
-					  "t", description))
+	foreach(
+		cell,
+		catalog_query(
+			"SELECT t.name, schedule, v.name, query, sql, method, updatable IS TRUE,"
+			" array_remove(indexes, NULL), search_path, params::text, array_remove(parameters, NULL)"
+			" FROM jsonb_to_record($1::jsonb) t (name text, schedule text, params jsonb, views jsonb),"
+			" jsonb_to_recordset(views) v (name text, query text, sql text, method text,"
+			"  updatable bool, indexes text[], search_path text, parameters text[])"
+			" WHERE (t.name, params, v.name, sql, method, search_path) IS NOT NULL",
+			"t", description))
 	{
 		CatalogRow row = lfirst(cell);
 		InstanceView *view = palloc(sizeof(InstanceView));
@@ -84,7 +85,9 @@ instance_read(const char *description, const char *link)
 								.updatable = DatumGetBool(row[6].value)},
 							   parse_relation_name(row_text(row, 2)),
 							   row_text_list(row, 7)};
-		definition_set_remote(&view->mview, link, row_text(row, 4), row_text_list(row, 8));
+		definition_set_remote(&view->mview, link, row_text(row, 4),
+							  binding_create(row_text(row, 0), row_text(row, 8), row_text(row, 9),
+											 row_text_list(row, 10)));
 		view->mview.query = row_text(row, 3);
 		instance = (Instance){row_text(row, 0), row_text(row, 1), lappend(instance.views, view)};
 	}
@@ -98,11 +101,35 @@ void
 instance_name_view(InstanceView *view)
 {
 	const char *schema = view->name->schemaname;
+	ErrorHint hint;
 
 	if (schema && !OidIsValid(get_namespace_oid(schema, true)))
 		run_command("CREATE SCHEMA %s", quote_identifier(schema));
+	hint_begin(&hint, ERRCODE_DUPLICATE_TABLE,
+			   "Drop or rename it, or instantiate the template under another search_path.");
 	mview_name(&view->mview, view->name);
+	hint_end(&hint);
 	updatable_check(&view->mview);
+}
+
+static void
+name_index(void *sql)
+{
+	point_into_sql(sql);
+	errcontext("the template's %s", (char *) sql);
+}
+
+static void
+create_index(Oid relid, char *sql)
+{
+	ErrorContextCallback callback = {error_context_stack, name_index, sql};
+	IndexStmt *index = parse_index_definition(sql);
+
+	index->relation =
+		makeRangeVar(get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid), -1);
+	error_context_stack = &callback;
+	run_utility((Node *) index, sql);
+	error_context_stack = callback.previous;
 }
 
 /* Once the views are filled.  Returns them from the function. */
@@ -110,6 +137,7 @@ void
 instance_complete(const Instance *instance, FunctionCallInfo fcinfo)
 {
 	List *relids = NIL;
+	ErrorHint hint;
 	ListCell *cell;
 	ListCell *sql;
 
@@ -120,17 +148,14 @@ instance_complete(const Instance *instance, FunctionCallInfo fcinfo)
 		Oid relid = view->mview.relid;
 
 		foreach(sql, view->indexes)
-		{
-			IndexStmt *index = parse_index_definition(lfirst(sql));
-
-			index->relation =
-				makeRangeVar(get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid), -1);
-			run_utility((Node *) index, lfirst(sql));
-		}
+			create_index(relid, lfirst(sql));
 		relids = lappend_oid(relids, relid);
 		return_row(fcinfo, &(NullableDatum){ObjectIdGetDatum(relid)});
 	}
+	hint_begin(&hint, ERRCODE_DUPLICATE_OBJECT,
+			   "The template's views need a group of that name; drop the present one.");
 	refresh_group_create(instance->name, relids, instance->schedule);
+	hint_end(&hint);
 }
 
 static char *

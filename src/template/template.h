@@ -18,13 +18,6 @@ typedef struct Template
 	Oid owner;
 } Template;
 
-/* A query whose :names have become $1, $2, ... */
-typedef struct NumberedQuery
-{
-	char *sql;
-	List *parameters; /* their names */
-} NumberedQuery;
-
 typedef struct InstanceView
 {
 	Mview mview; /* with its definition, but no table yet */
@@ -46,7 +39,6 @@ extern Template template_to_change(FunctionCallInfo fcinfo, const char *argument
 extern IndexStmt *parse_index_definition(const char *sql);
 
 /* parameters.c */
-extern NumberedQuery number_parameters(const char *query);
 extern Datum values_argument(FunctionCallInfo fcinfo, int number, const char *argument,
 							 const Template *template);
 
