@@ -257,6 +257,7 @@ CREATE TABLE repl.position_data (
     memo bytea
 );
 CREATE INDEX ON repl.position_data (reader, number);
+CREATE INDEX ON repl.position_data (number);
 
 -- The groups that a reader's aggregates have as of its latest position.
 CREATE TABLE repl.total_data (

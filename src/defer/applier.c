@@ -7,6 +7,8 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "storage/sinval.h"
 #include "utils/memutils.h"
 
 #include "defer/applier.h"
@@ -30,6 +32,7 @@ rebind(Applier *applier)
 
 	applier->binder = ++binders;
 	applier->replicas = NIL;
+	applier->invalidations = SharedInvalidMessageCounter;
 }
 
 /* It lives in the current memory context. */
@@ -50,6 +53,22 @@ applier_create(ApplyOptions options)
 	record_writer_init(&applier->conflicts);
 	rebind(applier);
 	return applier;
+}
+
+/* Spares opening the tables of one that has finished in an earlier transaction, if nothing has
+ * changed. */
+void
+applier_take_over(Applier *applier, const Applier *before)
+{
+	ListCell *cell;
+
+	foreach(cell, before->replicas)
+		LockRelationOid(((Replica *) lfirst(cell))->member.relid, RowExclusiveLock);
+	if (before->invalidations != SharedInvalidMessageCounter)
+		return;
+	applier->binder = before->binder;
+	applier->replicas = before->replicas;
+	applier->invalidations = before->invalidations;
 }
 
 /* Checks the constraints on all rows so far. */

@@ -61,6 +61,7 @@ typedef struct Applier
 	MemoryContext context;
 	MemoryContext batch_context;
 	uint64 binder;
+	uint64 invalidations; /* that the backend had had when that was drawn */
 	List *replicas;
 	Culprit culprit; /* kept up to date, for after an error */
 	List *authors;	 /* that have been passed on; see referral.c */
@@ -88,6 +89,7 @@ typedef void (*PieceSource)(void *source, PieceVisitor visit, void *argument);
 
 /* applier.c */
 extern Applier *applier_create(ApplyOptions options);
+extern void applier_take_over(Applier *applier, const Applier *before);
 extern int applier_run(Applier *applier, Transaction *transactions, int count);
 extern void applier_run_pieces(Applier *applier, TransactionKey key, PieceSource read,
 							   void *source);

@@ -146,6 +146,8 @@ apply_range(Reception *reception)
 	setting_pin(
 		"lock_timeout",
 		psprintf("%d", reception->range > 1 ? Min(patience, BRIEF_WAIT_MILLISECONDS) : patience));
+	if (reception->predecessor)
+		applier_take_over(applier, reception->predecessor);
 	if (reception->stash)
 	{
 		applier_run_pieces(applier, reception->transactions->key, stash_read, reception->stash);
@@ -361,6 +363,8 @@ attempt_range(Reception *reception)
 		return;
 	prepare_attempt(reception, false);
 	reception->error = error = try_step(apply_and_advance, reception);
+	reception->predecessor =
+		error == NULL && reception->applier->has_passed_on ? reception->applier : NULL;
 	if (error && !handle_error(reception, error))
 		return;
 	if (error)

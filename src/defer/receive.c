@@ -23,6 +23,8 @@
 #define GAP_MILLISECONDS 20
 #define LONGEST_STAY_MILLISECONDS 2000
 
+#define KEPT_ATTEMPTS_BYTES (2 * 1024 * 1024)
+
 PG_FUNCTION_INFO_V1(repl_receive);
 
 int push_lock_timeout = 30000;
@@ -89,7 +91,12 @@ receive_chunk(Reception *reception, StringInfo answer)
 	while (!finished)
 	{
 		MemoryContextSwitchTo(attempt);
-		MemoryContextReset(attempt);
+		if (reception->predecessor == NULL ||
+			MemoryContextMemAllocated(attempt, true) > KEPT_ATTEMPTS_BYTES)
+		{
+			reception->predecessor = NULL;
+			MemoryContextReset(attempt);
+		}
 		attempt_range(reception);
 		finished =
 			reception->next == reception->count || (reception->reply.outcome != OUTCOME_DONE &&
@@ -101,7 +108,10 @@ receive_chunk(Reception *reception, StringInfo answer)
 			MemoryContextSwitchTo(attempt);
 		}
 		if (reception->reply.outcome == OUTCOME_WAITING)
+		{
+			reception->predecessor = NULL;
 			finished = !reception->may_commit || !linger(reception);
+		}
 	}
 	if (reception->reply.outcome != OUTCOME_DONE)
 		halt_run(reception);

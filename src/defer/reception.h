@@ -31,6 +31,8 @@ typedef struct Reception
 	/* The attempt at hand. */
 	Inbound *inbound;
 	Applier *applier;
+	const Applier
+		*predecessor; /* that has passed a transaction on, and is still in memory; or NULL */
 	int range;
 	int taken;
 	const ErrorData *error;

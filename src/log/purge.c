@@ -92,13 +92,19 @@ stop_at_first(const LogRow *row, void *unused)
 	return false;
 }
 
-/* A reader that registers after our snapshot starts from a later one. */
+/*
+ * A reader that registers after our snapshot starts from a later one.  The oldest position
+ * mostly decides, which spares each of many readers a look at all the others.
+ */
 static bool
 segment_is_consumed(const Log *log, int segment)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	bool consumed = segment_scan(log->segments[segment], all_positions(log, snapshot), snapshot,
-								 stop_at_first, NULL);
+	Oid relid = log->segments[segment];
+	List *oldest = OidIsValid(log->master) ? log_oldest_position(log->id) : NIL;
+	bool consumed =
+		(oldest == NIL || segment_scan(relid, oldest, snapshot, stop_at_first, NULL)) &&
+		segment_scan(relid, all_positions(log, snapshot), snapshot, stop_at_first, NULL);
 
 	UnregisterSnapshot(snapshot);
 	return consumed;

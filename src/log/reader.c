@@ -308,6 +308,19 @@ log_positions(int32 log, int32 reader, Snapshot snapshot)
 	return unplaced ? list_make1(palloc0(sizeof(Position))) : positions;
 }
 
+/* As a list; the one of those that was issued first, if any. */
+List *
+log_oldest_position(int32 log)
+{
+	CatalogRow row = catalog_row(
+		"SELECT " POSITION_COLUMNS " FROM repl.position_data p"
+		" WHERE (SELECT true FROM repl.reader_log_data WHERE log = $1 AND reader = p.reader)"
+		" ORDER BY number LIMIT 1",
+		"i", log);
+
+	return row ? list_make1(position_from_row(row)) : NIL;
+}
+
 Datum
 repl_confirm(PG_FUNCTION_ARGS)
 {

@@ -49,6 +49,7 @@ extern void reader_confirm(const char *name, const pg_uuid_t *token);
 extern bool reader_drop(const char *name);
 extern bool reader_try_drop(const char *name, int32 id);
 extern void readers_drop_of_log(int32 log);
+extern List *log_oldest_position(int32 log);
 extern List *log_positions(int32 log, int32 reader, Snapshot snapshot);
 
 #endif

@@ -277,9 +277,14 @@ editable_send_rows(const Request *request, const Answer *answer, Batcher *batche
 		appendStringInfo(&values, ", pg_catalog.unnest($%d)",
 						 binding_count(request->binding) + list_length(names));
 	}
-	query = analyze_query(psprintf("SELECT * FROM (%s\n) q WHERE (%s) IN (SELECT %s)",
-								   request->query, quote_identifier_list(names), values.data + 1),
-						  request->binding, key_arrays(request->keys, answer->layout, columns));
+	/* ANY gives the rows in an order that the view's site finds them in quickly. */
+	query =
+		analyze_query(psprintf("SELECT * FROM (%s\n) q WHERE (%s) %s", request->query,
+							   quote_identifier_list(names),
+							   list_length(names) == 1
+								   ? psprintf("= ANY ($%d)", binding_count(request->binding) + 1)
+								   : psprintf("IN (SELECT %s)", values.data + 1)),
+					  request->binding, key_arrays(request->keys, answer->layout, columns));
 	batcher_flush(batcher);
 	batcher->sink->batch(batcher->sink, byte_reader("", 0));
 	query_send_rows(linitial_node(Query, QueryRewrite(query)), NULL, answer->layout, batcher);

@@ -24,6 +24,7 @@
  */
 #define COST_OF_LOGGED_CHANGE 5.2
 #define COST_OF_COMPARED_ROW 3.0
+#define COST_OF_ASKED_KEY 10.0 /* of an updatable view */
 #define SMALL_BACKLOG 10000
 
 /* For a tree: the same in the planner's units, and tables too small to reckon about. */
@@ -99,14 +100,26 @@ cheaper_complete(const Work *work)
 					relation_sql_name(work->windows[most].log.master));
 }
 
+static int64
+count_keys(ByteReader keys, const RowKey *key)
+{
+	int64 fields = 0;
+
+	for (; bytes_left(&keys); fields++)
+		(void) read_field(&keys);
+	return fields / Max(key->count, 1);
+}
+
 static const char *
 work_out_shape(Work *work, const Request *request)
 {
 	const LogWindow *window = &work->windows[0];
+	int64 changes = window->only_inserts ? 0 : window->changes;
+	int64 keys = count_keys(request->keys, &work->analysis->key);
 
 	work->whole = window->truncated;
-	if (takes_the_cheaper(request) && window->changes > SMALL_BACKLOG && !window->only_inserts &&
-		COST_OF_LOGGED_CHANGE * (double) window->changes >
+	if (takes_the_cheaper(request) && changes + keys > SMALL_BACKLOG &&
+		COST_OF_LOGGED_CHANGE * (double) changes + COST_OF_ASKED_KEY * (double) keys >
 			estimate_table_rows(work->analysis) + COST_OF_COMPARED_ROW * (double) request->rows)
 		return cheaper_complete(work);
 	return NULL;

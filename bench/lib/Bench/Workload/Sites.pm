@@ -9,6 +9,7 @@ use Bench::Data qw(PGBENCH_TABLES load_pgbench run_pgbench load_items check_rows
 use Bench::Relay;
 use Bench::Repl   qw(create_link alter_link create_master_group refresh);
 use Bench::Report qw(medians report thousands);
+use List::Util    qw(sum);
 
 my $SITES         = 500;
 my $VIEWS         = 20;
@@ -91,6 +92,10 @@ sub _syncer ($site, $changes) {
     };
 }
 
+sub _repeater ($site) {
+    return sub ($run) { sum(map { _refresh($site) } 1 .. $SYNCS_PER_RUN) / $SYNCS_PER_RUN };
+}
+
 sub _sync ($bench) {
     my $rows  = $bench->{rows};
     my @sites = map { _items_site($bench, @{$_}, 'items') } [ 'plain', 1, $rows ], [ 'many', $SITES, $rows ], [ 'large', 1, 10 * $rows ];
@@ -107,6 +112,10 @@ sub _sync ($bench) {
         report($bench, "$what, $SITES sites", ours => $many, theirs => $plain, against => 'one site', at_most => $NO_SLOWER);
         report($bench, "$what, 10x the rows", ours => $large, theirs => $plain, against => 'in ' . thousands($rows) . ' rows', at_most => $NO_SLOWER);
     }
+
+    # Each waits for the master to be done with the one before it.
+    my ($plain, $many) = medians($bench->{runs} * $TURNS_PER_RUN, map { _repeater($_) } @sites[ 0, 1 ]);
+    report($bench, "nothing, in a row, $SITES sites", ours => $many, theirs => $plain, against => 'one site', at_most => $NO_SLOWER);
     _check($_) for @sites;
     return;
 }
