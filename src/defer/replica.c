@@ -82,9 +82,12 @@ prepare_for_edits(Replica *replica, TupleDesc desc)
 	{
 		AttrNumber attnum = (AttrNumber) replica->layout->columns[i].id;
 
-		privileges[i] =
-			replica->allowed | pg_attribute_aclmask(member->relid, attnum, replica->receiver,
-													ACL_ALL_RIGHTS_COLUMN, ACLMASK_ALL);
+		privileges[i] = replica->allowed;
+		for (AclMode mode = ACL_INSERT; mode <= ACL_UPDATE; mode <<= 1)
+			if ((replica->allowed & mode) == 0 &&
+				pg_attribute_aclcheck(member->relid, attnum, replica->receiver, mode) ==
+					ACLCHECK_OK)
+				privileges[i] |= mode;
 		if (TupleDescAttr(desc, attnum - 1)->attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
 			privileges[i] &= ~(AclMode) ACL_UPDATE;
 		if ((privileges[i] & TABLE_PRIVILEGES) != TABLE_PRIVILEGES)
