@@ -151,6 +151,11 @@ subtest 'the latest change wins' => sub {
     synced($early, 'fast|0', 'by the time of the edit');
     $hq->gives('SELECT body FROM memo ORDER BY id', "hq\nafter\ntwice\nlate", 'not that of its push');
     sync($early, $late);
+    $branch->sql(q{BEGIN; UPDATE early SET id = 5 WHERE id = 1; UPDATE early SET body = 'moved' WHERE id = 5; COMMIT});
+    $hq->sql(q{UPDATE memo SET body = 'later' WHERE id = 1});
+    synced($early, 'fast|1', 'a new key that loses is parked');
+    $hq->sql('SELECT repl.delete_error(NULL)');
+    sync($early, $late);
     $hq->gives('SELECT FROM repl.purge(); SELECT row_versions FROM repl.master_groups', 0, 'versions go once all views have refreshed');
 };
 

@@ -21,9 +21,11 @@ my @sites = link_sites(@servers, $twin, $south);
 $hq->sql(
     q{CREATE TABLE account (id int PRIMARY KEY, zone int, n bigint, note text, hidden int DEFAULT 7);
       CREATE TABLE entry (id int PRIMARY KEY, account int REFERENCES account, n int);
-      INSERT INTO account SELECT g, g % 4, 0 FROM generate_series(1, 24) g}
+      INSERT INTO account SELECT g, g % 4, 0 FROM generate_series(1, 24) g;
+      CREATE TABLE token (id int PRIMARY KEY, serial int, hidden int);
+      INSERT INTO token SELECT id, id, id FROM generate_series(100, 300, 100) site, generate_series(site, site + 4) id}
 );
-master_group('shop', 'account, entry', $hq, $twin);
+master_group('shop', 'account, entry, token', $hq, $twin);
 $hq->sql(
     q{SELECT repl.add_resolution('account', 'additive', 'n'), repl.add_resolution('account', 'overwrite', 'zone'),
              repl.add_resolution('account', 'overwrite', 'note')}
@@ -36,7 +38,8 @@ for my $tier ([ $middle, $hq, 'zone < 3' ], [ $north, $middle, 'zone IN (0, 1)' 
     push @relays, ReplRelay->new($master)->carry($site, $link, $KEEPER);
     $views{ name_of($site) } = [
         updatable($site, $master, 'account', "SELECT id, zone, n, note FROM account\@$link WHERE $slice", q{'fast'}),
-        updatable($site, $master, 'entry', "SELECT * FROM entry\@$link WHERE account IN (SELECT id FROM account\@$link WHERE $slice)", q{'fast'})
+        updatable($site, $master, 'entry', "SELECT * FROM entry\@$link WHERE account IN (SELECT id FROM account\@$link WHERE $slice)", q{'fast'}),
+        updatable($site, $master, 'token', "SELECT id, serial FROM token\@$link", q{'fast'})
     ];
 }
 my @branches = ($middle, $north, $south);
@@ -44,7 +47,7 @@ my @branches = ($middle, $north, $south);
 my (%balance, %happened);
 my $serial = 100;
 
-# Each entry is made with its account's change, and deleted only by its maker, so nothing conflicts that is not resolved.
+# Only resolvable conflicts can arise: entries are never changed, and each branch has its own tokens.
 sub edit ($site) {
     my ($n, $zone, $id) = (1 + int rand 1000, int rand 4, ++$serial);
     my $account = $site->sql("SELECT id FROM account ORDER BY hashint4(id + $id) LIMIT 1") || return;
@@ -57,11 +60,18 @@ sub edit ($site) {
         open    => "INSERT INTO account VALUES ($id, $zone, 0); INSERT INTO account VALUES (-$id, $zone, 0); DELETE FROM account WHERE id = -$id",
         undo    => "SAVEPOINT s; $deposit; ROLLBACK TO s"
     );
-    my $refresh = $views{ name_of($site) } && chance(0.1) ? q{SELECT repl.refresh('account, entry');} : '';
+    my $refresh = $views{ name_of($site) } && chance(0.1) ? q{SELECT repl.refresh('account, entry, token', 'force');} : '';
     my (undef, $messages) = $site->attempt("BEGIN; $sql{$kind}; $refresh COMMIT");
     return expect_outage($messages) if $messages =~ /ERROR/;
     $balance{$account} += $n if $kind eq 'deposit' || $kind eq 'move';
     return $happened{edit}++;
+}
+
+sub shuffle_tokens {
+    my $number = int rand @branches;
+    my @moves  = map { [ map { 100 * ($number + 1) + int rand 7 } 1, 2 ] } 0 .. rand 6;
+    return $branches[$number]->sql(join ';', 'BEGIN',
+        map({ "UPDATE token SET id = $_->[1] WHERE id = $_->[0] AND $_->[1] NOT IN (SELECT id FROM token)" } @moves), 'COMMIT');
 }
 
 sub expect_outage ($messages) {
@@ -70,7 +80,7 @@ sub expect_outage ($messages) {
 }
 
 sub refresh ($site) {
-    my $list   = pick(('account, entry') x 4, 'account', 'entry');
+    my $list   = pick(('account, entry, token') x 4, 'account', 'entry');
     my $method = weighted(force => 8, complete => 1);
     my $sql    = chance(0.15) ? 'SELECT repl.push()' : "SELECT repl.refresh('$list', '$method')";
     my (undef, $messages) = $site->attempt("BEGIN; $sql;" . weighted(COMMIT => 6, ROLLBACK => 1));
@@ -88,7 +98,7 @@ sub settle {
     $_->release for @relays;
     for my $site ($north, $south, $middle, $middle, $north, $south) {
         push_all($hq, $twin);
-        $site->sql(q{SELECT repl.refresh('account, entry', 'force')});
+        $site->sql(q{SELECT repl.refresh('account, entry, token', 'force')});
     }
     return;
 }
@@ -96,6 +106,7 @@ sub settle {
 my %actions = (
     edit    => sub { edit(pick(@sites, @branches)) },
     refresh => sub { refresh(pick(@branches)) },
+    shuffle => \&shuffle_tokens,
     push    => sub { push_to(@{ pick([ $hq, $twin ], [ $twin, $hq ]) }) },
     cut     => sub { pick(@relays)->cut_after(int rand 1500, pick(qw(to from))) },
     outage  => sub { pick(@relays)->outage },
@@ -107,17 +118,18 @@ my %actions = (
 for my $round (1 .. test_length(3)) {
     for my $step (1 .. 200) {
         crash($servers[ $round % @servers ]) if $step == 100 || chance(0.002);
-        $actions{ weighted(edit => 50, refresh => 25, push => 5, cut => 5, outage => 1, release => 4, forget => 1, purge => 2) }->();
+        $actions{ weighted(edit => 50, shuffle => 10, refresh => 25, push => 5, cut => 5, outage => 1, release => 4, forget => 1, purge => 2) }->();
     }
     settle();
     all_give('SELECT error, detail, new_row FROM repl.deferred_errors', '', \@sites, "round $round: nothing is parked");
-    converged('account, entry', [ $hq, $twin ], 'the masters agree');
+    converged('account, entry, token', [ $hq, $twin ], 'the masters agree');
     $_->equal_ok('equals its slice') for map { @{ $views{ name_of($_) } } } @branches;
     my $totals = join "\n", map { "$_|$balance{$_}" } sort { $a <=> $b } keys %balance;
     $hq->gives('SELECT id, n FROM account WHERE n <> 0 ORDER BY 1', $totals, 'the totals are exact');
     $hq->gives('SELECT account, sum(n) FROM entry GROUP BY 1 ORDER BY 1', $totals, 'and so are their entries');
 }
 $hq->gives('SELECT DISTINCT hidden FROM account', 7, 'the omitted column is as it was');
+$hq->gives('SELECT count(*) FROM token WHERE hidden = serial', 15, 'also where the key has changed');
 cmp_ok($happened{$_} // 0, '>', 0, "there was an $_") for qw(edit refresh outage crash);
 
 done_testing;

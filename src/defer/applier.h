@@ -48,7 +48,8 @@ typedef struct Row
 	struct Row *home;	/* whose stored row it is: itself, one that an edit has moved, or none */
 
 	bool existed;
-	bool stays;	 /* as some row's home */
+	bool is_in_move; /* as its old or new key */
+	bool has_moved;
 	bool hidden; /* from the receiver, by row security */
 	RowAddress address;
 	ByteReader original;

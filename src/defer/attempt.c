@@ -318,8 +318,7 @@ handle_error(Reception *reception, ErrorData *error)
 	if (error_is_contention(error))
 		handle_contention(reception, error);
 	else if (!error_is_of_transaction(error) || reception->range == 0 ||
-			 (reception->applier->has_edits && !reception->applier->has_called &&
-			  error_is_of_suspension(error)))
+			 (reception->applier->has_edits && error_is_of_suspension(error)))
 		ReThrowError(error);
 	else if (reception->range > 1)
 	{

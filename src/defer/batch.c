@@ -13,6 +13,7 @@
 #include "port/pg_bswap.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "defer/applier.h"
@@ -72,7 +73,6 @@ compare_rows(const SortedRow *a, const SortedRow *b)
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
-#include "utils/timestamp.h"
 
 /* Until the rows are fetched, any other length asks for a column. */
 static const Field wanted_field = {NULL, FIELD_NULL};
@@ -157,6 +157,8 @@ find_rows(Applier *applier, Event *event)
 		report_damaged_data("A change has no fixed key.");
 	event->row = row_of_image(applier, replica, image, image);
 	event->moved = moves ? row_of_image(applier, replica, change->new_row, image) : NULL;
+	if (moves)
+		replica->has_moves = event->row->is_in_move = event->moved->is_in_move = true;
 	for (int i = 0; i < replica->layout->width; i++)
 	{
 		if (change->kind != CHANGE_UPDATE || replica->rules.has_function || moves ||
@@ -167,9 +169,23 @@ find_rows(Applier *applier, Event *event)
 	}
 }
 
+/* NULL if the batch has not touched it. */
+static const Row *
+known_row(Applier *applier, const Replica *replica, const Field *image, const Field *other)
+{
+	const RowEntry *entry =
+		replica->rows
+			? rows_lookup(replica->rows, &(Row){key_of_image(applier, replica, image, other)})
+			: NULL;
+
+	return entry ? entry->row : NULL;
+}
+
 /*
  * Whether the replica's "change" cannot join the batch.  Edits are recorded and other changes are
- * not, and policies must see each state of a row, and the tables in the order of their changes.
+ * not.  Policies must see each state of a row, and the tables in the order of their changes.  And a
+ * batch is recorded in no order, so a key that is freed or taken by a move can have no other
+ * change.
  */
 static bool
 needs_new_batch(Applier *applier, const Replica *replica)
@@ -178,13 +194,18 @@ needs_new_batch(Applier *applier, const Replica *replica)
 	const Field *image = change->kind == CHANGE_INSERT ? change->new_row : change->old_row;
 	const Replica *last = applier->events.len > 0
 							  ? ((Event *) (applier->events.data + applier->events.len))[-1].replica
-							  : NULL;
+							  : replica;
+	bool moves = change_moves_row(change, &replica->key);
+	const Row *row;
 
-	if (last != replica)
-		return last && (last->takes_edits != replica->takes_edits || last->has_policies ||
-						replica->has_policies);
-	return replica->has_policies &&
-		   rows_lookup(replica->rows, &(Row){key_of_image(applier, replica, image, image)});
+	if (last != replica &&
+		(last->takes_edits != replica->takes_edits || last->has_policies || replica->has_policies))
+		return true;
+	if (!replica->has_policies && !replica->has_moves && !moves)
+		return false;
+	row = known_row(applier, replica, image, image);
+	return row ? replica->has_policies || moves || row->is_in_move
+			   : moves && known_row(applier, replica, change->new_row, image);
 }
 
 /* Reads the event's change into its replica's. */
@@ -453,7 +474,7 @@ write_version(const Replica *replica, const Row *row)
 static void
 write_row(const Replica *replica, Writer *writer, const Row *row)
 {
-	if (row->existed && !(replica->takes_edits ? row->stays : row->exists))
+	if (row->existed && !row->has_moved && !(row->exists && row->home))
 		writer_replace(writer, &row->address, NULL);
 	if (row->exists && row->home)
 		writer_replace(writer, &row->home->address, changed_fields(replica, row));
@@ -469,9 +490,6 @@ write_rows(Applier *applier, Replica *replica, Snapshot snapshot)
 	Row **written = palloc(count_rows(replica) * sizeof(Row *));
 	int count = 0;
 
-	for (int i = 0; replica->takes_edits && i < count_rows(replica); i++)
-		if (nth_row(replica, i)->home)
-			nth_row(replica, i)->home->stays = true;
 	for (int i = 0; i < count_rows(replica); i++)
 	{
 		Row *row = nth_row(replica, i);
@@ -528,6 +546,7 @@ flush_events(void *argument)
 		if (replica->versions)
 			versions_close(replica->versions);
 		replica->rows = NULL;
+		replica->has_moves = false;
 	}
 	for (int i = 0; i < list_length(applier->extra_rows); i += 2)
 		write_now(list_nth(applier->extra_rows, i), NULL, list_nth(applier->extra_rows, i + 1));

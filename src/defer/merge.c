@@ -211,15 +211,21 @@ merge_change(Applier *applier, Replica *replica, Row *row, int64 version)
 bool
 merge_move(Applier *applier, const Replica *replica, Row *from, Row *to)
 {
-	if (!from->exists || from->record != applier->culprit.record || from == to)
+	bool is_applied = from->exists && from->record == applier->culprit.record;
+
+	/* If it has lost to a later change, the next edit of its new key would make a second row. */
+	if (!is_applied && replica->versions == NULL)
 		return true;
 	if (to->hidden)
 		report_forbidden_row(replica->member.relid, replica->receiver);
-	if (to->exists)
+	if (!is_applied || to->exists)
 	{
-		applier->culprit.conflict = CONFLICT_UNIQUE;
+		applier->culprit.conflict = is_applied	   ? CONFLICT_UNIQUE
+									: from->exists ? CONFLICT_UPDATE
+												   : CONFLICT_DELETE;
 		applier->culprit.replica = replica;
-		applier->culprit.current = to->fields;
+		applier->culprit.current = is_applied ? to->fields : from->exists ? from->fields : NULL;
+		applier->culprit.expected = replica->change.old_row;
 		return false;
 	}
 	set_row(applier, replica, to, from->fields);
@@ -227,6 +233,7 @@ merge_move(Applier *applier, const Replica *replica, Row *from, Row *to)
 	to->home = from->home;
 	to->version = from->version;
 	set_row(applier, replica, from, NULL);
+	from->has_moved = true;
 	return true;
 }
 

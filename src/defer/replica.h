@@ -41,6 +41,7 @@ typedef struct Replica
 	/* The batch at hand; see batch.c. */
 	struct rows_hash *rows;
 	StringInfoData row_order;
+	bool has_moves;
 	Change change;
 	Field *new_row;
 	struct Versions *versions;
