@@ -26,8 +26,7 @@ typedef struct WriteOptions
 	Oid author;				/* if valid, what current_user stands for in those defaults */
 	bool keys_may_change;
 	bool *missed_a_row; /* if given, set instead of failing */
-	bool *
-		contested; /* if given, set instead of waiting for a row's other writer; it is left alone */
+	bool *contested;	/* if given, set instead of waiting for a row, which is then left alone */
 	const TriggerFamily *skipped_triggers[2];
 	RowInspector inspect; /* may be NULL */
 	void *inspector_argument;

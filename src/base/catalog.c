@@ -426,8 +426,10 @@ catalog_revoke_all(Oid relid)
 						row_text(lfirst(cell), 0));
 }
 
-/* Locks a name among those of a table of ours, until the transaction ends.  Returns whether it
- * could. */
+/*
+ * Locks a name among those of a table of ours, until the transaction ends.  Returns whether it
+ * could.
+ */
 bool
 lock_name_in(const char *table, const char *name, LOCKMODE mode, bool wait)
 {

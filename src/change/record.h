@@ -21,8 +21,7 @@ typedef enum RecordKind
 	RECORD_CALL = 'c',		/* an image of the arguments */
 	RECORD_PROCEDURE = 'p', /* the same, for a group's procedure */
 	RECORD_DDL = 'd',		/* the same, of the statements */
-	RECORD_MARKER =
-		'm' /* what of another site's the origin had applied; see progress.c and referral.c */
+	RECORD_MARKER = 'm'		/* what the origin had of another site; see progress.c, referral.c */
 } RecordKind;
 
 typedef struct Heading

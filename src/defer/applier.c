@@ -55,8 +55,10 @@ applier_create(ApplyOptions options)
 	return applier;
 }
 
-/* Spares opening the tables of one that has finished in an earlier transaction, if nothing has
- * changed. */
+/*
+ * Spares opening the tables of one that has finished in an earlier transaction, if nothing has
+ * changed.
+ */
 void
 applier_take_over(Applier *applier, const Applier *before)
 {

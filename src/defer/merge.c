@@ -27,7 +27,8 @@ row_is_as_expected(const Replica *replica, const Row *row)
 	return true;
 }
 
-/* A method that takes an edit's whole group must not put back what its user could not have written.
+/*
+ * A method that takes an edit's whole group must not put back what its user could not have written.
  */
 static bool
 may_set(const Replica *replica, int column, Field value)
@@ -45,7 +46,8 @@ set_row(const Applier *applier, const Replica *replica, Row *row, const Field *i
 		if (!row->exists || (image[i].length != FIELD_ABSENT && may_set(replica, i, image[i])))
 			row->fields[i] = image[i];
 	row->exists = image != NULL;
-	/* An edit's new row gets the defaults of the columns that it lacks, not a deleted one's values.
+	/*
+	 * An edit's new row gets the defaults of the columns that it lacks, not a deleted one's values.
 	 */
 	if (image == NULL && replica->takes_edits)
 		row->home = NULL;

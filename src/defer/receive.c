@@ -30,8 +30,10 @@ PG_FUNCTION_INFO_V1(repl_receive);
 int push_lock_timeout = 30000;
 void (*receive_before_commit)(void);
 
-/* Ends the active snapshot.  The sender may purge on our word, but has it only once the push has
- * ended. */
+/*
+ * Ends the active snapshot.  The sender may purge on our word, but has it only once the push has
+ * ended.
+ */
 static void
 commit(const Reception *reception, bool durably)
 {

@@ -31,8 +31,7 @@ typedef struct Reception
 	/* The attempt at hand. */
 	Inbound *inbound;
 	Applier *applier;
-	const Applier
-		*predecessor; /* that has passed a transaction on, and is still in memory; or NULL */
+	const Applier *predecessor; /* the last, if it passed edits on and is still in memory */
 	int range;
 	int taken;
 	const ErrorData *error;

@@ -3,7 +3,7 @@
  *		What an updatable view that takes edits tells its own master, besides its changes.
  *
  * A conflict that it cannot resolve is *referred*: the edit is queued as it came, and the view's
- *row stays until a refresh brings the outcome.
+ * row stays until a refresh brings the outcome.
  */
 #include "postgres.h"
 

@@ -27,7 +27,8 @@ edit_feed(const char *link)
 	return feed_find(log, NULL);
 }
 
-/* The new channel follows from the old, so a push that is rolled back and repeated finds it again.
+/*
+ * The new channel follows from the old, so a push that is rolled back and repeated finds it again.
  */
 static void
 change_channel(Feed *feed, const char *site)

@@ -26,7 +26,8 @@ typedef struct Finder
 	List *filters; /* the conditions of the operator's own WHERE clause */
 	int depth;	   /* of the query at hand below the operator's */
 
-	/* That of the query around the one at hand, if any; its core's columns come last in the source.
+	/*
+	 * That of the query around the one at hand, if any; its core's columns come last in the source.
 	 */
 	const Influence *outer;
 	int outer_width;

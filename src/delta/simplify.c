@@ -244,8 +244,10 @@ wrap_table(Simplifier *simplifier, RangeTblEntry *entry, int index)
 	entry->security_barrier = policies != NIL;
 }
 
-/* Makes the entry a subquery with its columns and then all of them as one; returns that one's
- * number. */
+/*
+ * Makes the entry a subquery with its columns and then all of them as one; returns that one's
+ * number.
+ */
 static AttrNumber
 add_whole_row(RangeTblEntry *entry, Oid type)
 {

@@ -291,7 +291,8 @@ collect_row(TupleTableSlot *slot, DestReceiver *receiver)
 		return run_has_time(collector->run);
 	collector->received = 0;
 
-	/* Reckoning a complete refresh takes planning, which must wait until the executor has stopped.
+	/*
+	 * Reckoning a complete refresh takes planning, which must wait until the executor has stopped.
 	 */
 	collector->run->spent += ROWS_BETWEEN_CHECKS * COST_OF_ROW;
 	return collector->run->cost_of_complete == 0 || run_can_afford(collector->run, 0);

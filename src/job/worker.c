@@ -35,7 +35,8 @@
 /* The longest that a continuous queue goes without looking at its jobs again. */
 #define WATCH_PERIOD USECS_PER_SEC
 
-/* How long a busy queue keeps its worker while another waits; a continuous one, while it has none.
+/*
+ * How long a busy queue keeps its worker while another waits; a continuous one, while it has none.
  */
 #define SHORTEST_TURN (USECS_PER_SEC / 10)
 #define CONTINUOUS_TURN (2 * USECS_PER_SEC)

@@ -39,7 +39,8 @@ gap_reason(const DdlEvent *event)
 	}
 }
 
-/* A dump makes keys and triggers after the rows, when its ON COMMIT views cannot be refreshed yet.
+/*
+ * A dump makes keys and triggers after the rows, when its ON COMMIT views cannot be refreshed yet.
  */
 static bool
 is_part_of_restore(const DdlEvent *event, int32 log)

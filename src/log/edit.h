@@ -9,7 +9,8 @@
 #include "datatype/timestamp.h"
 #include "utils/rel.h"
 
-/* How a view's columns stand to its master's.  The lists have an element for each of its query's.
+/*
+ * How a view's columns stand to its master's.  The lists have an element for each of its query's.
  */
 typedef struct EditForm
 {

@@ -113,7 +113,8 @@ is_vacuum(VirtualTransactionId holder)
 	return proc && (proc->statusFlags & (PROC_IS_AUTOVACUUM | PROC_IN_VACUUM)) != 0;
 }
 
-/* Waits for the transactions, prepared ones too, that are writing now.  It hinders only their DDL.
+/*
+ * Waits for the transactions, prepared ones too, that are writing now.  It hinders only their DDL.
  */
 void
 wait_for_writers(Oid master)

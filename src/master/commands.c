@@ -50,7 +50,8 @@ repl_create_master_group(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* A master that was removed while it was away, or that is a copy, drops the group for itself alone.
+/*
+ * A master that was removed while it was away, or that is a copy, drops the group for itself alone.
  */
 Datum
 repl_drop_master_group(PG_FUNCTION_ARGS)

@@ -56,7 +56,8 @@ group_lookup(const char *name)
 	return group;
 }
 
-/* For the owner of all its tables or, without any, its own.  Locks it until the transaction ends.
+/*
+ * For the owner of all its tables or, without any, its own.  Locks it until the transaction ends.
  */
 MasterGroup *
 group_to_administer(const char *name)
@@ -134,7 +135,8 @@ group_members(const MasterGroup *group)
 	return members;
 }
 
-/* Afterwards all writers have seen what we have done to its feeds and status, though uncommitted.
+/*
+ * Afterwards all writers have seen what we have done to its feeds and status, though uncommitted.
  */
 void
 group_wait_for_writers(const MasterGroup *group)

@@ -188,7 +188,8 @@ ship_objects(const MasterGroup *group, const char *site)
 								  row_text(lfirst(cell), 1)));
 }
 
-/* The site is in the catalog as a master.  Unless "mending" is given, it is taken to have the rows.
+/*
+ * The site is in the catalog as a master.  Unless "mending" is given, it is taken to have the rows.
  */
 static void
 join(const MasterGroup *group, const char *site, const Mending *mending)

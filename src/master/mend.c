@@ -89,8 +89,10 @@ mend_row(const Field *here, const Field *there, void *argument)
 	mender->rows++;
 }
 
-/* Our rows are read under the snapshot; the caller keeps the other site's still.  Returns how many
- * differed. */
+/*
+ * Our rows are read under the snapshot; the caller keeps the other site's still.  Returns how many
+ * differed.
+ */
 int64
 mend_tables(const List *members, const char *link, Mending mending, Snapshot snapshot)
 {

@@ -26,8 +26,10 @@ static object_access_hook_type next_hook;
 static bool setval_was_called;
 static bool aligning;
 
-/* The rows have the sequence, the column, whether that is an integer, and another group that uses
- * it. */
+/*
+ * The rows have the sequence, the column, whether that is an integer, and another group that uses
+ * it.
+ */
 static List *
 sequences_of(const Member *member)
 {
@@ -103,8 +105,10 @@ sequence_form(CatalogRow use)
 	return (Form_pg_sequence) GETSTRUCT(SearchSysCacheCopy1(SEQRELID, use[0].value));
 }
 
-/* Its owner, or whoever may alter it, gives a sequence to a group; after that, anyone has it
- * realigned. */
+/*
+ * Its owner, or whoever may alter it, gives a sequence to a group; after that, anyone has it
+ * realigned.
+ */
 static SavedIdentity
 assume_aligner(Oid sequence, Form_pg_sequence form)
 {
@@ -186,8 +190,10 @@ sequences_align(const Member *member, bool only_astray)
 			align(member, lfirst(cell), NULL);
 }
 
-/* Those that this transaction has locked, as setval() and ALTER SEQUENCE do.  Others' are not to
- * wait for us. */
+/*
+ * Those that this transaction has locked, as setval() and ALTER SEQUENCE do.  Others' are not to
+ * wait for us.
+ */
 void
 sequences_realign(void)
 {

@@ -67,7 +67,8 @@ member_argument(const MasterGroup *group, const char *number)
 	return member;
 }
 
-/* Given the name that we should have, the group's ID and a site: whether that is its master here.
+/*
+ * Given the name that we should have, the group's ID and a site: whether that is its master here.
  */
 static char *
 identify(const MasterGroup *named, const List *arguments)

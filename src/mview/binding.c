@@ -41,8 +41,10 @@ ends_subscript(const Scanner *scanner)
 		   isdigit((unsigned char) scanner_text(scanner)[0]);
 }
 
-/* A colon after a subscript makes a slice, as in a[1:n]; any other that a name follows, a
- * parameter. */
+/*
+ * A colon after a subscript makes a slice, as in a[1:n]; any other that a name follows, a
+ * parameter.
+ */
 NumberedQuery
 number_parameters(const char *written)
 {

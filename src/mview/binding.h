@@ -3,8 +3,8 @@
  *		The values that a template has given to the parameters of a view's query.
  *
  * A binding is a list of strings: the template's name, the search path of its queries, all its
- *parameters as JSON, and for each of $1, $2, ... either "=" and the value's text or, for NULL,
- *nothing.
+ * parameters as JSON, and for each of $1, $2, ... either "=" and the value's text or, for NULL,
+ * nothing.
  */
 #ifndef REPL_MVIEW_BINDING_H
 #define REPL_MVIEW_BINDING_H

@@ -115,8 +115,10 @@ definition_set_remote(Mview *mview, const char *link, const char *sql, List *bin
 	mview->date_style = iso_date_style();
 }
 
-/* The same for any query as users write it, under the current role.  A template's view keeps its
- * parameters. */
+/*
+ * The same for any query as users write it, under the current role.  A template's view keeps its
+ * parameters.
+ */
 void
 definition_set(Mview *mview, const char *written)
 {
@@ -244,8 +246,10 @@ definition_remote_query(const Mview *mview)
 					mview->remote_query);
 }
 
-/* The OIDs of what a stored local query reads, also through views, and their partitions and
- * parents. */
+/*
+ * The OIDs of what a stored local query reads, also through views, and their partitions and
+ * parents.
+ */
 List *
 definition_relations_read(const Mview *mview)
 {

@@ -4,7 +4,7 @@
  *
  * The log tells what has changed here, but not what the view's own edits have done to its rows.  So
  * the view names the keys that it has edited, and gets their rows as they are, whatever became of
- *the edits.
+ * the edits.
  */
 #include "postgres.h"
 

@@ -179,8 +179,10 @@ has_primary_key(Oid relid, const List *names)
 	return bms_equal(columns, column_numbers(relid, names));
 }
 
-/* Adding a primary key locks readers out, so a prebuilt table gets a plain index unless it takes
- * edits. */
+/*
+ * Adding a primary key locks readers out, so a prebuilt table gets a plain index unless it takes
+ * edits.
+ */
 void
 index_ensure(Mview *mview, const Answer *answer)
 {

@@ -185,7 +185,8 @@ mviews_lock_together(const List *relids)
 	AcceptInvalidationMessages();
 }
 
-/* Looks it up, so locked.  A snapshot from before the latest refresh gets a serialization failure.
+/*
+ * Looks it up, so locked.  A snapshot from before the latest refresh gets a serialization failure.
  */
 Mview *
 mview_lock(Oid relid, LOCKMODE lockmode)

@@ -127,7 +127,8 @@ own_refreshable_mviews(void)
 	return mviews_in_dependency_order(first_column_oids(rows), false);
 }
 
-/* The caller's local views that read these tables; with "nested", also those that read such views.
+/*
+ * The caller's local views that read these tables; with "nested", also those that read such views.
  */
 List *
 mviews_built_on(const List *tables, bool nested)

@@ -3,8 +3,9 @@
  *		Views whose query reads synonyms.
  *
  * If only *branches* of set operations do, and each can be sent whole, then each is kept as a
- *remote view of its own, a *part*.  The view's query, with parts in their place, is a local one and
- *can be refreshed fast.  Parts are a cache: each refresh finds them by their SQL, or makes them.
+ * remote view of its own, a *part*.  The view's query, with parts in their place, is a local one
+ * and can be refreshed fast.  Parts are a cache: each refresh finds them by their SQL, or makes
+ * them.
  */
 #include "postgres.h"
 

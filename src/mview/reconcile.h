@@ -23,7 +23,8 @@ extern void reconciler_difference(const RowAddress *address, const Field *here, 
 								  void *argument);
 extern void reconciler_end(Reconciler *reconciler);
 
-/* Records the outcome.  Returns what to tell of transactions that have newly been refused, or NULL.
+/*
+ * Records the outcome.  Returns what to tell of transactions that have newly been refused, or NULL.
  */
 extern const char *reconciler_finish(Reconciler *reconciler, const Refusals *refusals);
 

@@ -284,8 +284,10 @@ fetch_and_check(const List *refreshes)
 	PG_END_TRY();
 }
 
-/* A new table has no edits, and our transaction may hold locks at the master that a push would
- * need. */
+/*
+ * A new table has no edits, and our transaction may hold locks at the master that a push would
+ * need.
+ */
 static void
 push_edits(const List *refreshes)
 {
@@ -378,8 +380,10 @@ refresh_from_recording(Mview *mview, const Answer *answer, const MessageSource *
 	run_refreshes(list_make1(refresh));
 }
 
-/* For a view that the caller has locked.  A caller that knows the view to be sound gives its
- * request and query. */
+/*
+ * For a view that the caller has locked.  A caller that knows the view to be sound gives its
+ * request and query.
+ */
 void
 refresh_at_commit(Mview *mview, const Request *request, Query *query, int32 parts_applied)
 {

@@ -172,8 +172,10 @@ updatable_move(const Mview *before, const Mview *mview)
 	updatable_save(updatable);
 }
 
-/* For a new query.  A row that is held would have no value in a new column, and its next edit say
- * so. */
+/*
+ * For a new query.  A row that is held would have no value in a new column, and its next edit say
+ * so.
+ */
 void
 updatable_change_columns(const Mview *mview, const EditForm *before, const Answer *description)
 {

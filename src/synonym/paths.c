@@ -100,8 +100,10 @@ writes_table(const Query *query, const RemoteTable *table)
 	return OidIsValid(written) && has_subclass(written) && has_superclass(table->relid);
 }
 
-/* A query that is planned is a copy of its WITH query, so a target is one of the writers that we
- * count. */
+/*
+ * A query that is planned is a copy of its WITH query, so a target is one of the writers that we
+ * count.
+ */
 static bool
 is_also_written(const PlannerInfo *root, const RelOptInfo *rel, const RemoteTable *table)
 {

@@ -4,7 +4,7 @@
  *
  * A proxy is a foreign table in our schema.  It lasts for its statement, and after that for as long
  * as anything depends on it.  Anyone may use a kept one, since they would with their own
- *credentials.
+ * credentials.
  */
 #include "postgres.h"
 

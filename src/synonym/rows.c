@@ -25,8 +25,10 @@
 #define FIRST_BATCH_ROWS 100
 #define BATCH_GROWTH 4
 
-/* Small batches stay in both sides' caches.  The longer we have to wait for one, the larger they
- * get. */
+/*
+ * Small batches stay in both sides' caches.  The longer we have to wait for one, the larger they
+ * get.
+ */
 #define LEAST_BATCH_BYTES (256 * 1024)
 #define MOST_BATCH_BYTES (4 * 1024 * 1024)
 #define BYTES_A_MICROSECOND 64

@@ -4,7 +4,7 @@
  *
  * The script puts numbered pieces into a temporary table and has them loaded.  The first describes
  * the instance; the rest are the messages of a complete refresh.  Each ends with the CRC of all so
- *far. A reader holds each view's position until its site comes back with it.
+ * far. A reader holds each view's position until its site comes back with it.
  */
 #include "postgres.h"
 

@@ -1,7 +1,6 @@
 /*
  * instance.c
- *		A template with values for its parameters: describing it at the master, and building it at a
- *site.
+ *		A template with its parameters' values: described at the master, and built at a site.
  */
 #include "postgres.h"
 
