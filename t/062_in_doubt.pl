@@ -119,6 +119,7 @@ subtest 'settling by hand' => sub {
     $admin->fails("BEGIN; $commit; ROLLBACK", qr/25001/, 'not in a transaction block');
     $admin->sql($commit);
     $there->gives('TABLE t', 1, 'a commit');
+    $here->eventually($DOUBTS, 1, '... of which the coordinator does not know');
     $relay->release;
     $here->eventually($DOUBTS, 0, '... and the coordinator, when back, has no more to do');
     $there->sql(q{ROLLBACK PREPARED 'alien'});
