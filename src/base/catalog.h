@@ -8,6 +8,7 @@
 #include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
+#include "utils/relcache.h"
 #include "utils/snapshot.h"
 
 #define REPL_SCHEMA "repl"
@@ -42,6 +43,9 @@ extern void catalog_command(const char *format, ...) pg_attribute_printf(1, 2);
 
 /* Runs a parsed one, which was written as "sql", as the current role. */
 extern void run_utility(Node *statement, const char *sql);
+
+/* Adds a row that no abort takes back, to a table of ours that has no index. */
+extern void insert_irrevocably(Relation rel, Datum *values, bool *nulls);
 
 extern char *row_text(CatalogRow row, int column);
 extern List *first_column_oids(const List *rows);

@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
 #include "access/table.h"
-#include "access/xact.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
@@ -46,8 +44,7 @@ record_attempt(const Feed *feed, const char *site)
 	Relation rel = table_open(catalog_relation("attempt_data"), RowExclusiveLock);
 	Datum values[] = {Int32GetDatum(feed->log.id), CStringGetTextDatum(site)};
 
-	heap_insert(rel, heap_form_tuple(RelationGetDescr(rel), values, (bool[lengthof(values)]){0}),
-				GetCurrentCommandId(true), HEAP_INSERT_FROZEN | HEAP_INSERT_NO_LOGICAL, NULL);
+	insert_irrevocably(rel, values, (bool[lengthof(values)]){0});
 	table_close(rel, NoLock);
 }
 

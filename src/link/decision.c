@@ -110,8 +110,7 @@ enter_partner(Row *row)
 
 	if (since == 0)
 	{
-		heap_insert(rel, heap_form_tuple(RelationGetDescr(rel), row->values, row->nulls),
-					GetCurrentCommandId(true), HEAP_INSERT_FROZEN | HEAP_INSERT_NO_LOGICAL, NULL);
+		insert_irrevocably(rel, row->values, row->nulls);
 		since = DatumGetTimestampTz(row->values[COLUMN_SINCE]);
 	}
 	table_close(rel, NoLock);

@@ -84,10 +84,9 @@ trace_columns(const Query *query, List *numbers, const char **obstacle)
 
 /* Those that edits can set: all that the member replicates, but what its own master generates. */
 static Layout *
-writable_columns(const Member *member, RowKey *key)
+writable_columns(Oid relid, const EditForm *form, RowKey *key)
 {
-	Layout *layout = table_layout(member->relid, key);
-	const EditForm *form = member->view ? edit_form(member) : NULL;
+	Layout *layout = table_layout(relid, key);
 
 	for (int i = 0; form && i < layout->width; i++)
 	{
@@ -103,8 +102,9 @@ static const char *
 map_columns(Editable *editable, const List *attnums)
 {
 	Oid relid = editable->member->relid;
+	const EditForm *form = editable->member->view ? edit_form(editable->member) : NULL;
 	RowKey key;
-	Layout *layout = writable_columns(editable->member, &key);
+	Layout *layout = writable_columns(relid, form, &key);
 	ListCell *cell;
 
 	foreach(cell, attnums)
@@ -116,7 +116,7 @@ map_columns(Editable *editable, const List *attnums)
 		editable->columns =
 			lappend(editable->columns, layout_position(layout, name) >= 0 ? name : "");
 	}
-	editable->has_more = editable->member->view && edit_form(editable->member)->has_more;
+	editable->has_more = form && form->has_more;
 	for (int i = 0; i < layout->width; i++)
 		editable->has_more |= layout->columns[i].name[0] &&
 							  string_position(editable->columns, layout->columns[i].name) < 0;
